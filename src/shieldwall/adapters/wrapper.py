@@ -77,6 +77,7 @@ class ShieldedEnv(WrappedEnv):
         self._watched, self._counted = self._monitor.initial, False
         self._watch()
         self._tracker.start(self._project(self.env))
+        self._require_kept()
         return self._pass_on(observations, infos)
 
     def step(self, actions: Mapping[str, Any]) -> StepResult:
@@ -100,13 +101,7 @@ class ShieldedEnv(WrappedEnv):
         self._counted |= violation == 1
         self._count_step(violation)
         self._tracker.advance(executed, self._project(self.env))
-        if violation and self._certain:
-            warnings.warn(
-                "labels(env) violates the formula under the shield, so the model's labels are not "
-                "the environment's and the guarantee is void. check_model shows where they differ.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
+        self._require_kept()
         observations, infos = self._pass_on(observations, infos, proposed, executed, violation)
         if not self.agents:
             self._end()
@@ -115,6 +110,14 @@ class ShieldedEnv(WrappedEnv):
     def _watch(self) -> None:
         true = real_labels(self._labels(self.env), self._label_names, self._monitor.labels)
         self._watched = self._monitor.step(self._watched, true)
+
+    def _require_kept(self) -> None:
+        if self._certain and self._watched == REJECT:
+            raise ShieldError(
+                "labels(env) violates the formula under a shield that promises no violation, so "
+                "the guarantee is void. check_model shows where the model and the environment "
+                "differ."
+            )
 
     def _narrow(
         self, proposed: Vector, policy: np.ndarray | None

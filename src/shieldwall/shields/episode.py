@@ -107,6 +107,10 @@ class ShieldedGame(eqx.Module):
     def allowed_joint(self, episode: Episode) -> Bool[Array, " joint_actions"]:
         return self.shield.allowed_joint(episode.memory, episode.state)
 
+    def failed(self, episode: Episode) -> Bool[Array, ""]:
+        """Whether the shield is lost, or promised no violation and there was one."""
+        return self.shield.failed(episode.memory) | (episode.violated & self.shield.certain)
+
     def step(
         self,
         episode: Episode,
@@ -141,14 +145,23 @@ class ShieldedGame(eqx.Module):
             terminated=terminated,
             truncated=(after.time >= self.game.max_steps) & ~terminated,
             violation=after.violated & (~episode.violated | (episode.time == 0)),
-            failed=self.shield.failed(episode.memory) | self.shield.failed(after.memory),
+            failed=self.failed(episode) | self.failed(after),
         )
 
 
-def require_sound(failed: Any) -> None:
-    """Raise if any flag is set. Compiled code cannot raise, so its caller must."""
-    if np.any(failed):
-        raise ShieldError(
-            "The game made a step that the shield's model did not foresee, so the guarantee is "
-            "void. Was the shield built for other rules or parameters?"
-        )
+def require_sound(failed: Any, violated: Any = None) -> None:
+    """Raise if any flag is set. Compiled code cannot raise, so its caller must.
+
+    `violated`, where the caller knows it, tells the two causes apart.
+    """
+    if not np.any(failed):
+        return
+    cause = "The game made a step that the shield's model did not foresee"
+    if violated is None:
+        cause += ", or violated the formula under a shield that promises no violation"
+    elif np.any(np.logical_and(failed, violated)):
+        cause = "The formula was violated by a step that the shield's model did not foresee"
+    raise ShieldError(
+        f"{cause}, so the guarantee is void. Was the shield built for other rules or parameters, "
+        "or from a view that does not cover the game?"
+    )

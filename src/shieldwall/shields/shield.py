@@ -27,6 +27,11 @@ class Shield(eqx.Module):
         return False
 
     @property
+    def certain(self) -> bool:
+        """Whether it promises that the formula is never violated."""
+        return False
+
+    @property
     def timed(self) -> bool:
         """Whether its memory runs out with the episode, so that no value lies past the limit."""
         return False

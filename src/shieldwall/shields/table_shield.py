@@ -89,6 +89,10 @@ class TableShield(Shield):
         return self.joint_masks is not None
 
     @property
+    def certain(self) -> bool:
+        return True
+
+    @property
     def profiles(self) -> tuple[str, ...]:
         return self.names
 

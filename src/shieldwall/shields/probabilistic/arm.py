@@ -77,11 +77,11 @@ def budget_arm(
         raise InputError(
             f"The shield covers {budgets.horizon} steps, but an episode can last {game.max_steps}."
         )
-    shield = BudgetShield.of(game, budgets)
     shielded = {game.agents[agent] for table in budgets.tables for agent in table.agents}
     with well_formed():
         name, others = claim["opponent"]["name"], list(claim["opponent"]["agents"])
-        opponent = None
+        as_claimed = bool(claim["formula"]) and (plays in (None, name) or not others)
+        shield, opponent = BudgetShield.of(game, budgets, as_claimed=as_claimed), None
         if plays is not None:
             opponent = named_opponent(task, plays)
             others = [agent for agent in game.agents if agent not in shielded]

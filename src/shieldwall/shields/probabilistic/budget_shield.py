@@ -98,9 +98,11 @@ class BudgetShield(Shield):
     horizon: int | None = eqx.field(static=True)
     mode: str = eqx.field(static=True)
     fallback: tuple[int, ...] | None = eqx.field(static=True)
+    riskless: bool = eqx.field(static=True)
 
     @classmethod
-    def of(cls, game: Game[Any], budgets: Budgets) -> "BudgetShield":
+    def of(cls, game: Game[Any], budgets: Budgets, *, as_claimed: bool = True) -> "BudgetShield":
+        """`as_claimed`: the opponent that plays and the formula that is watched are its own."""
         return cls(
             game,
             Lookup.of(budgets.states),
@@ -109,7 +111,12 @@ class BudgetShield(Shield):
             budgets.horizon,
             budgets.mode,
             budgets.fallback,
+            as_claimed and budgets.bound == 0 and budgets.fallback is None,
         )
+
+    @property
+    def certain(self) -> bool:
+        return self.riskless
 
     @property
     def central(self) -> bool:

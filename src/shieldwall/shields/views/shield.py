@@ -19,6 +19,10 @@ class ViewShield(Shield):
 
     views: SavedViews = eqx.field(static=True)
 
+    @property
+    def certain(self) -> bool:
+        return True
+
     def start(self, state: Any, profile: Any = 0) -> Int[Array, " views"]:
         return self._playable(self.views.start(flatten(state), jnp), state)
 
