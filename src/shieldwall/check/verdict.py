@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Verdict:
-    """Whether a saved shield keeps its claim.
+    """Whether a saved shield keeps its claim. It is true if so.
 
     Attributes:
         valid: Whether it does.
@@ -16,3 +16,6 @@ class Verdict:
     valid: bool
     basis: str | None
     reason: str
+
+    def __bool__(self) -> bool:
+        return self.valid

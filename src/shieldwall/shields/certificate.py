@@ -13,7 +13,7 @@ from shieldwall.runtime.saved import SavedShield
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Certificate:
-    """What `certify` found. Whatever does not apply is None.
+    """What `certify` found. It is true if certified. Whatever does not apply is None.
 
     Attributes:
         name: "none", "joint", or "shield:profile".
@@ -49,6 +49,9 @@ class Certificate:
     def certified(self) -> bool:
         """Whether the shield exists and keeps the formula."""
         return self.counterexample is None
+
+    def __bool__(self) -> bool:
+        return self.certified
 
     def save(self, path: str | Path) -> None:
         """Write the shield to a file, or raise `NoShieldError` if there is none."""

@@ -35,7 +35,7 @@ class Found:
 
 @dataclass(frozen=True)
 class SearchResult:
-    """What `search` found.
+    """What `search` found. It is true if that is at least one profile.
 
     Attributes:
         profiles: Best first: by best return, then permissiveness, then brevity. Without rewards,
@@ -49,6 +49,9 @@ class SearchResult:
     joint_best_return: float | None
     candidates: int
     seconds: float
+
+    def __bool__(self) -> bool:
+        return bool(self.profiles)
 
 
 class _OutOfTime(Exception):

@@ -33,7 +33,7 @@ _PAIRS_AT_ONCE = 2**18
 
 @dataclass(frozen=True)
 class Cover:
-    """What a test of views against their game found.
+    """What a test of views against their game found. It is true if they cover it.
 
     Attributes:
         steps: How many true steps were compared with a view; the most for any one view.
@@ -48,6 +48,9 @@ class Cover:
     @property
     def covered(self) -> bool:
         return self.counterexample is None
+
+    def __bool__(self) -> bool:
+        return self.covered
 
 
 class _UncoveredError(Exception):
