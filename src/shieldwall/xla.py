@@ -1,0 +1,125 @@
+"""All that is asked of XLA beyond JAX's public interface, each with a way to do without it."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, wraps
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from shieldwall.errors import InputError
+
+SPAWN_INSTEAD = (
+    "JAX's threads do not survive a fork, so the worker would hang. Start workers with 'spawn', "
+    "as in AsyncVectorEnv(..., context='spawn') or multiprocessing.set_start_method('spawn')."
+)
+_FORKED_WITHOUT_EXEC = 0x40  # among a Linux process's flags
+
+
+@cache
+def _own_device() -> Any:
+    try:
+        from jaxlib.xla_client import make_cpu_client
+
+        return make_cpu_client(asynchronous=False).devices()[0]
+    except (ImportError, AttributeError, TypeError):
+        return jax.devices("cpu")[0]
+
+
+def cpu() -> Any:
+    """A CPU device of our own, which computes in the calling thread.
+
+    Asking JAX for its CPU starts every backend, a GPU's too. That device also hands work to
+    another thread, which costs more than a game's step does. The settings that prevent either
+    are global, and so they are not ours to change.
+    """
+    require_unforked()
+    return _own_device()
+
+
+@contextmanager
+def on_cpu() -> Iterator[None]:
+    """Arrays and programs that are made inside go to `cpu()`."""
+    with jax.default_device(cpu()):
+        yield
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Matrix products traced inside keep float32's 24 bits. By default a GPU keeps 11."""
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
+def supported(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the compiler's options that this version has. They must only affect speed."""
+    return {name: value for name, value in options.items() if _accepts(name, value)}
+
+
+@cache
+def _accepts(name: str, value: Any) -> bool:
+    with on_cpu():
+        lowered = jax.jit(lambda x: x).lower(np.int32(0))
+        try:
+            lowered.compile({name: value})
+        except jax.errors.JaxRuntimeError:
+            return False
+    return True
+
+
+def tuned(
+    options: Mapping[str, Any], jit: Callable[..., Any] = jax.jit, **keywords: Any
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """A decorator like `jit`, with the `supported` options. It starts no backend on import."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @cache
+        def jitted() -> Callable[..., Any]:
+            return jit(function, compiler_options=supported(options), **keywords)
+
+        @wraps(function)
+        def call(*arguments: Any) -> Any:
+            require_unforked()
+            return jitted()(*arguments)
+
+        return call
+
+    return decorate
+
+
+def require_unforked() -> None:
+    if forked:
+        raise InputError(f"This process was forked from one that had used JAX. {SPAWN_INSTEAD}")
+
+
+def _started() -> bool:
+    """Whether XLA has started its threads, here or before a fork. If JAX cannot say, only ours."""
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    # Its own function for this takes a lock, which a fork may have left held.
+    return bool(_own_device.cache_info().currsize or getattr(bridge, "_backends", None))
+
+
+def _forked_before_import() -> bool:
+    """Linux shows such a fork afterwards: XLA has started, but its threads are gone."""
+    try:
+        flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
+        if not (flags & _FORKED_WITHOUT_EXEC and _started()):
+            return False
+        threads = Path("/proc/self/task").glob("*/comm")
+        return not any(b"XLA" in thread.read_bytes() for thread in threads)
+    except OSError:
+        return False
+
+
+def _note_fork() -> None:
+    global forked
+    forked = _started()
+
+
+forked = _forked_before_import()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
