@@ -30,6 +30,34 @@ class ShieldError(ShieldwallError, RuntimeError):
     """A running shield met what it cannot vouch for, such as a step its model did not foresee."""
 
 
+class AmbiguityWarning(UserWarning):
+    """A formula has a word that could be meant in two ways. The message says which was taken."""
+
+
+@contextmanager
+def file_errors(doing: str = "use", path: object = None) -> Iterator[None]:
+    """Reports a path that the system refuses as bad input. Without `path`, the error names it."""
+    try:
+        yield
+    except OSError as error:
+        if path is None and error.filename is None:
+            raise
+        name, cause = error.filename if path is None else path, error.strerror or str(error)
+    except ValueError as error:
+        # Python has no class of its own for these two.
+        if isinstance(error, UnicodeEncodeError) and error.reason == "surrogates not allowed":
+            name, cause = path or error.object, "it holds bytes that are not text"
+        elif type(error) is ValueError and "embedded null" in str(error):
+            name, cause = path or "a path", "a file's name cannot hold a NUL character"
+        else:
+            raise
+    else:
+        return
+    text = str(name)
+    shown = text if len(text) <= 250 else f"{text[:100]} ... {text[-40:]}"
+    raise InputError(f"Cannot {doing} {shown!r}: {cause}.") from None
+
+
 @contextmanager
 def users_code(doing: str) -> Iterator[None]:
     """Reports a failure of the user's own code as bad input, with the line where it happened."""

@@ -2,14 +2,21 @@
 
 import atexit
 import gc
+import re
 import sys
+import warnings
+from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from pkgutil import iter_modules
+from typing import Any
 
 import typer
 
 from shieldwall.cli import commands
-from shieldwall.errors import NoShieldError, ShieldwallError
+from shieldwall.errors import AmbiguityWarning, NoShieldError, ShieldwallError, file_errors
+
+_JAX_CACHE = r"Error (reading|writing) persistent compilation cache entry for '([\w.-]*)"
 
 
 def application() -> typer.Typer:
@@ -35,7 +42,32 @@ def main(arguments: list[str] | None = None) -> None:
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
     try:
-        application()(arguments, prog_name="shieldwall")
+        with warnings.catch_warnings(), file_errors():
+            _handle_warnings()
+            application()(arguments, prog_name="shieldwall")
     except ShieldwallError as error:
         print(error, file=sys.stderr)
         sys.exit(1 if isinstance(error, NoShieldError) else 2)
+
+
+def _handle_warnings() -> None:
+    """Prints ours as plain sentences, and mends JAX's cache in place of reporting on it."""
+    show = warnings.showwarning
+    said = set()
+
+    def handle(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if issubclass(category, AmbiguityWarning):
+            if str(message) not in said:
+                said.add(str(message))
+                print(f"Warning: {message}", file=sys.stderr)
+        elif not (match := re.match(_JAX_CACHE, str(message))):
+            show(message, category, *place, **more)
+        elif match[1] == "reading":
+            # JAX now compiles afresh, but would not write over the damaged entry.
+            folder = Path(sys.modules["jax"].config.jax_compilation_cache_dir)
+            with suppress(OSError):
+                for entry in folder.glob(f"{match[2]}-*-cache"):
+                    entry.unlink()
+
+    warnings.filterwarnings("always", _JAX_CACHE)
+    warnings.showwarning = handle

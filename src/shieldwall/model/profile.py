@@ -1,13 +1,12 @@
 """Profiles: one obligation for each agent."""
 
 import json
-import tomllib
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
 from shieldwall.errors import InputError
-from shieldwall.files import read_text, replacing
+from shieldwall.files import check_output, read_toml, replacing
 
 # As an obligation, this stands for whichever global formula is being certified.
 GLOBAL = "$formula"
@@ -35,10 +34,7 @@ def read_profile(path: str | Path) -> Profile:
     """Read a TOML file of `agent = "formula"` lines."""
     where = f"The profile {str(path)!r}"
     hint = 'Write one line for each agent, such as: agent_0 = "G(!crashed)"'
-    try:
-        obligations = tomllib.loads(read_text(path, "profile"))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{where} is not valid TOML: {error}. {hint}") from None
+    obligations = read_toml(path, "profile", hint)
     if not obligations:
         raise InputError(f"{where} is empty. {hint}")
     for agent, formula in obligations.items():
@@ -55,5 +51,6 @@ def write_profile(profile: Profile, path: str | Path) -> None:
         f"{agent if agent.isascii() and agent.isidentifier() else quoted(agent)} = {quoted(text)}\n"
         for agent, text in profile.obligations.items()
     ]
+    check_output(path, "profile", read_profile)
     with replacing(path) as file:
         file.write("".join(lines).encode())

@@ -7,6 +7,8 @@ than another if the sum of its sides is, and then if their product is.
 import numpy as np
 from numba import njit
 
+from shieldwall.kernels import kernel
+
 # Finding the largest box is NP-hard. Past these, the search settles for what it has found.
 MAX_BRANCHES = 200_000
 MAX_TIES = 256
@@ -14,7 +16,7 @@ MAX_TIES = 256
 _OUT, _OPEN, _KEPT = 0, 1, 2
 
 
-@njit(cache=True)
+@kernel()
 def largest_boxes(
     patterns: np.ndarray, joint: np.ndarray, anchors: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, bool]:
@@ -112,7 +114,7 @@ def members(boxes: np.ndarray, action_counts: tuple[int, ...]) -> np.ndarray:
     return inside
 
 
-@njit(cache=True)
+@kernel()
 def most_rewarding(
     begin: np.ndarray, end: np.ndarray, inside: np.ndarray, first_row: np.ndarray,
     state: np.ndarray, choice: np.ndarray, worth: np.ndarray,
@@ -135,7 +137,7 @@ def most_rewarding(
     return chosen
 
 
-@njit(cache=True)
+@kernel()
 def best_actions(
     safe: np.ndarray, first_row: np.ndarray, state: np.ndarray, choice: np.ndarray,
     worth: np.ndarray,

@@ -5,14 +5,14 @@ is the part of joint action `j` that the shield controls; an empty `own` means a
 """
 
 import numpy as np
-from numba import njit
 
+from shieldwall.kernels import kernel
 from shieldwall.solve.product import Rows
 
 WINNING = np.iinfo(np.int32).max
 
 
-@njit(cache=True)
+@kernel()
 def losing_times(
     rows: Rows,
     state: np.ndarray,
@@ -69,7 +69,7 @@ def losing_times(
     return time
 
 
-@njit(cache=True)
+@kernel()
 def safe_actions(
     rows: Rows, state: np.ndarray, choice: np.ndarray, winning: np.ndarray
 ) -> np.ndarray:
@@ -88,7 +88,7 @@ def safe_actions(
     return safe
 
 
-@njit(cache=True)
+@kernel()
 def rows_taken(
     row_start: np.ndarray, state: np.ndarray, choice: np.ndarray, actions: np.ndarray
 ) -> np.ndarray:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from shieldwall.kernels import kernel
+
 # Values this close differ only by the order of a sum.
 _ROUNDING = 1e-12
 
@@ -28,7 +30,7 @@ class Choices(NamedTuple):
     mixed_chance: np.ndarray  # float64 [mixed edges]
 
 
-@njit(cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def sweep(choices: Choices, value: np.ndarray, total: np.ndarray, left: int, most: int) -> int:
     """Make up to `most` of the `left` sweeps, and give how many are left then.
 
@@ -63,7 +65,7 @@ def sweep(choices: Choices, value: np.ndarray, total: np.ndarray, left: int, mos
     return left
 
 
-@njit(cache=True, fastmath={"nnan", "nsz", "reassoc"})
+@kernel(fastmath={"nnan", "nsz", "reassoc"})
 def _best_of(
     start: np.ndarray, index: np.ndarray, values: np.ndarray, floor: np.ndarray, best: np.ndarray
 ) -> None:
@@ -96,7 +98,7 @@ def lumped(choices: Choices, sort: np.ndarray, first: np.ndarray) -> Choices:
     )
 
 
-@njit(cache=True)
+@kernel()
 def _distinct_choosers(
     old_start: np.ndarray, old: np.ndarray, sort: np.ndarray, first: np.ndarray, mixed: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

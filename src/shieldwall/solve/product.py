@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from shieldwall.errors import LimitError
+from shieldwall.kernels import kernel
 
 REJECTED = -1
 
@@ -92,7 +92,7 @@ def unfold(
 _OUT_OF_NODES, _OUT_OF_EDGES = -2, -3
 
 
-@njit(cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _unfold(
     base_row_start: np.ndarray,
     base_edge_start: np.ndarray,

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from shieldwall.kernels import kernel
 from shieldwall.solve.induction import Choices, lumped, sweep
 from shieldwall.solve.product import Rows
 
@@ -58,7 +58,7 @@ def _sweep_lumped(
     return left
 
 
-@njit(cache=True)
+@kernel()
 def _choices(rows: Rows, payoffs: Payoffs, allowed: np.ndarray) -> Choices:
     """Each node as a chooser and a place."""
     row_start, edge_start, target = rows
@@ -94,7 +94,7 @@ def _choices(rows: Rows, payoffs: Payoffs, allowed: np.ndarray) -> Choices:
     )  # fmt: skip
 
 
-@njit(cache=True)
+@kernel()
 def row_worth(rows: Rows, payoffs: Payoffs, allowed: np.ndarray, values: np.ndarray) -> np.ndarray:
     """float32 [rows, 2]: each allowed row's reward, plus the `values` that it leads to."""
     _, edge_start, target = rows

@@ -31,6 +31,10 @@ def certify(
     """Build a shield and prove that it keeps the formula, or show why there is none."""
     if out is not None and options.shield == "none":
         raise InputError("With --shield none there is no shield for --out to save.")
+    if out is not None:
+        from shieldwall.files import check_output
+
+        check_output(out, "shield")
     task = open_task(name, settings)
 
     from shieldwall.api.contracts import certificate_for

@@ -36,10 +36,16 @@ def search(
     as_json: Json = False,
 ) -> None:
     """Find certified profiles from the formula and the local alphabets alone."""
+    from shieldwall.files import check_output
+    from shieldwall.model.profile import Profile, read_profile, write_profile
+
+    if out is not None:
+        taken = [file for file in out.glob("searched_*.toml") if file.stem[9:].isdecimal()]
+        for file in out / "searched_1.toml", *(f for f in taken if int(f.stem[9:]) <= top):
+            check_output(file, "profile", read_profile)
     task = open_task(name, settings)
 
     from shieldwall.api import contracts
-    from shieldwall.model.profile import Profile, write_profile
 
     result = contracts.search(
         task, formula=formula, boxes=boxes, budget=budget, top=top, seed=seed, **vars(limits)

@@ -8,9 +8,9 @@ probabilities, which the stored ones only approximate.
 """
 
 import numpy as np
-from numba import njit
 
 from shieldwall.errors import InputError
+from shieldwall.kernels import kernel
 from shieldwall.solve.risk.clock import now
 from shieldwall.solve.risk.problem import EPSILON, Floats, Indices, RiskProblem
 
@@ -87,7 +87,7 @@ def sweep(
 _REPLACE, _RAISE, _LOWER = range(3)
 
 
-@njit(cache=True)
+@kernel()
 def _visit(
     problem: RiskProblem,
     states: Indices,
@@ -138,7 +138,7 @@ def _visit(
     return changed
 
 
-@njit(cache=True)
+@kernel()
 def _mean(
     values: Floats,
     successor: Indices,
@@ -172,7 +172,7 @@ def _mean(
     return min(plain, centred, most) if side > 0 else max(plain, centred, least)
 
 
-@njit(cache=True)
+@kernel()
 def _worst_mean(
     values: Floats, low: Floats, high: Floats, first: int, end: int, error: float, side: float
 ) -> float:
@@ -220,13 +220,13 @@ def _worst_mean(
     return min(max(_shifted(pivot, change, side), least), most)
 
 
-@njit(cache=True)
+@kernel()
 def margin(terms: int, error: float) -> float:
     """The relative error of a sum of products: its roundings, the row's own sum, the inputs."""
     return (terms + 4) * EPSILON + 1.001 * error
 
 
-@njit(cache=True)
+@kernel()
 def _shifted(base: float, change: float, side: float) -> float:
     """base + change, rounded towards `side`. Knuth's two-sum gives the rounding error exactly."""
     total = base + change

@@ -3,10 +3,10 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike, NDArray
 
 from shieldwall.errors import InputError, LimitError
+from shieldwall.kernels import kernel
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -179,7 +179,7 @@ def _defect(problem: RiskProblem, kind: str) -> float:
     raise InputError(f"{where} sum to {total}, but must sum to 1.")
 
 
-@njit(cache=True)
+@kernel()
 def _worst_sum(start: Indices, low: Floats, high: Floats) -> tuple[int, float]:
     worst, defect = 0, 0.0
     for group in range(len(start) - 1):

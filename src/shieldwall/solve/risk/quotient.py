@@ -1,8 +1,8 @@
 """The undecided part of an MDP, without self-loops or end components, and fast sweeps over it."""
 
 import numpy as np
-from numba import njit
 
+from shieldwall.kernels import kernel
 from shieldwall.solve.risk.bellman import margin
 from shieldwall.solve.risk.problem import Flags, Floats, Indices, RiskProblem
 
@@ -87,7 +87,7 @@ class Quotient:
         self.probability = self.probability[: self.entry_start[-1]]
 
 
-@njit(cache=True)
+@kernel()
 def _build(
     old_row_start: Indices,
     old_entry_start: Indices,
@@ -127,7 +127,7 @@ def _build(
     return longest
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _row_bounds(
     bounds: Floats, successor: Indices, probability: Floats, first: int, end: int
 ) -> tuple[float, float]:
@@ -139,7 +139,7 @@ def _row_bounds(
 
 
 # These flags allow fused multiply-adds, which round less, but no reordering.
-@njit(cache=True, fastmath={"contract", "nnan", "nsz"})
+@kernel(fastmath={"contract", "nnan", "nsz"})
 def _sweep(
     bounds: Floats,
     active: Indices,
@@ -176,7 +176,7 @@ def _sweep(
     return moved
 
 
-@njit(cache=True)
+@kernel()
 def _prune(
     bounds: Floats,
     active: Indices,

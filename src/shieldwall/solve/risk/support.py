@@ -4,9 +4,9 @@ No probability is compared with anything but zero here, so rounding cannot chang
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from shieldwall.kernels import kernel
 from shieldwall.solve.risk.clock import now
 from shieldwall.solve.risk.problem import Flags, Floats, Indices, RiskProblem, owners
 
@@ -128,7 +128,7 @@ class Support:
         return inside
 
 
-@njit(cache=True)
+@kernel()
 def _reverse(
     entry_start: Indices, successor: Indices, probability: Floats, states: int
 ) -> tuple[Indices, NDArray[np.uint32]]:
@@ -147,7 +147,7 @@ def _reverse(
     return start[:-1], source
 
 
-@njit(cache=True)
+@kernel()
 def _spread(
     source_start: Indices,
     source_row: Indices,
@@ -183,7 +183,7 @@ def _spread(
                             size += 1
 
 
-@njit(cache=True)
+@kernel()
 def _leaves(
     entry_start: Indices, successor: Indices, probability: Floats, row_state: Indices, part: Indices
 ) -> Flags:
