@@ -54,6 +54,7 @@ def play(run: TrainedRun, seed: int, steps: int) -> list[Frame]:
 
     start_key, key = jax.random.split(jax.random.key(seed))
     episode = jax.jit(ShieldedGame.reset)(env, start_key, run.weights.profile)
+    require_sound(env.failed(episode), episode.violated)
     frames: list[Frame] = []
     earned, over = 0.0, bool(env.game.terminal(episode.state))
 
@@ -64,7 +65,7 @@ def play(run: TrainedRun, seed: int, steps: int) -> list[Frame]:
 
     while not over and len(frames) < steps:
         masks, after, outcome = jax.device_get(step(env, run.weights, episode, key))
-        require_sound(outcome.failed)
+        require_sound(outcome.failed, outcome.violation)
         frames.append(frame(*masks, outcome.executed))
         episode, over = after, bool(outcome.terminated or outcome.truncated)
         earned += float(outcome.rewards.mean())

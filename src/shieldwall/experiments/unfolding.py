@@ -24,6 +24,7 @@ from shieldwall.model.policy import action_weights
 from shieldwall.model.watch import watch
 from shieldwall.shields.episode import Episode, ShieldedGame, require_sound
 from shieldwall.shields.probabilistic.arm import FixedOpponents
+from shieldwall.xla import full_precision, tuned
 
 _NODE_BLOCK, _EDGE_BLOCK = 512, 8192
 
@@ -136,7 +137,8 @@ def in_blocks(function: Callable[..., Any], fixed: Any, *each: Any, size: int = 
     return jax.tree.map(lambda *blocks: np.concatenate(blocks)[:count], *results)
 
 
-@eqx.filter_jit(compiler_options=FOR_PLAYING)  # type: ignore[call-overload]
+@tuned(FOR_PLAYING, eqx.filter_jit)
+@full_precision()
 def _mapped(function: Callable[..., Any], fixed: Any, block: Any) -> Any:
     return jax.vmap(lambda entries: function(fixed, *entries))(block)
 
@@ -208,7 +210,7 @@ def _begin(fixed: tuple[ShieldedGame, Any], vector: Any) -> tuple[Any, Any]:
 
 
 def _choices(env: ShieldedGame, episode: Episode) -> tuple[Any, Any]:
-    return env.allowed_joint(episode), env.shield.failed(episode.memory)
+    return env.allowed_joint(episode), env.failed(episode)
 
 
 def _advance(

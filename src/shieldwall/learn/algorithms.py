@@ -1,10 +1,11 @@
 """The named learners, each a learning rule with a choice of seats."""
 
 import math
+from collections.abc import Sequence
 
 import jax
 
-from shieldwall.errors import InputError
+from shieldwall.errors import InputError, LimitError
 from shieldwall.learn.cpo import CPO
 from shieldwall.learn.learner import Learner
 from shieldwall.learn.ppo import PPO
@@ -36,17 +37,12 @@ def learner_for(settings: Settings) -> Learner:
 def seats_for(algo: str, env: ShieldedGame) -> Seats:
     """The seats of `algo` in `env`. Raises `InputError` if the two do not go together."""
     if algo == "joint-ppo":
-        count = math.prod(env.game.action_counts)
         if any(env.scripted):
             raise InputError(
                 "joint-ppo chooses for every agent, but some are scripted here. "
                 "Use an independent learner, such as ippo."
             )
-        if count > MAX_JOINT_ACTIONS:
-            raise InputError(
-                f"This task has {count:,} joint actions, and joint-ppo takes at most "
-                f"{MAX_JOINT_ACTIONS:,}. Use mappo, or fewer agents."
-            )
+        require_joint_table(env.game.action_counts)
         return JointSeat()
     if env.shield.central:
         raise InputError(
@@ -62,6 +58,16 @@ def seats_for(algo: str, env: ShieldedGame) -> Seats:
         )
     learning = tuple(agent for agent, scripted in enumerate(env.scripted) if not scripted)
     return OwnSeats(learning, central_critic=algo == "mappo")
+
+
+def require_joint_table(action_counts: Sequence[int]) -> None:
+    count = math.prod(map(int, action_counts))
+    if count > MAX_JOINT_ACTIONS:
+        shown = f"{count:,}" if count < 10**15 else f"about 10^{math.log10(count):.0f}"
+        raise LimitError(
+            f"This task has {shown} joint actions, and joint-ppo takes at most "
+            f"{MAX_JOINT_ACTIONS:,}. Use mappo, or fewer agents."
+        )
 
 
 def _shows_memory(env: ShieldedGame) -> bool:

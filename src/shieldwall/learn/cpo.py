@@ -21,6 +21,7 @@ from shieldwall.learn.learner import Knowledge, Lesson
 from shieldwall.learn.network import Network, forward
 from shieldwall.learn.rollout import Steps
 from shieldwall.learn.trust_region import Vector, conjugate_gradient, constrained_step
+from shieldwall.xla import full_precision
 
 _BACKTRACK = 0.8
 _MEMORY = 0.5  # what is left of the counts of episodes after an update in which some ended
@@ -66,6 +67,7 @@ class CPO(ActorCritic):
         )
         return Knowledge({"actor": actor, **critics}, knowledge.multiplier, optimiser, record)
 
+    @full_precision()
     def improve(self, excess: Array, actor: Network, batch: Batch) -> Network:
         """One copy of the actor after its step, given the batch of the seats that use it."""
         settings, sight = self.settings, batch.sight

@@ -153,7 +153,7 @@ class Program(eqx.Module):
         episodes, returns, interventions, faults = jax.lax.while_loop(
             lambda carry: running(carry[0]).any(),
             step,
-            (episodes, returns, jnp.zeros(count, int), Faults(no, no)),
+            (episodes, returns, jnp.zeros(count, int), Faults(jax.vmap(env.failed)(episodes), no)),
         )
         success = jax.vmap(game.success)(episodes.state)
         return Evaluation(returns, success, episodes.violated, episodes.time, interventions), faults

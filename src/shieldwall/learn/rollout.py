@@ -107,7 +107,8 @@ def move(env: ShieldedGame, seats: Seats, policy: Policy, episodes: Episode, key
     # A start state can be terminal. Its episode then ends on the spot.
     over = jax.vmap(env.game.terminal)(episodes.state)
     nothing = jax.tree.map(jnp.zeros_like, outcome)
-    standstill = nothing._replace(terminated=over, violation=episodes.violated)
+    failed = jax.vmap(env.failed)(episodes)
+    standstill = nothing._replace(terminated=over, violation=episodes.violated, failed=failed)
     after, outcome = select(over, (episodes, standstill), (after, outcome))
     interventions = (outcome.intervened & ~jnp.array(env.scripted)).sum(-1)
     faults = Faults(outcome.failed, ~over & ~sight.masks.any(-1).all(-1))

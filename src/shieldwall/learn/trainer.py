@@ -13,6 +13,7 @@ from jaxtyping import Array
 from shieldwall.errors import InputError, ShieldError
 from shieldwall.learn.algorithms import seats_for
 from shieldwall.learn.compilation import FOR_LEARNING, FOR_PLAYING, FOR_RUNNING_ONCE
+from shieldwall.learn.memory import require_room
 from shieldwall.learn.program import Evaluation, Program, TrainingState, Weights, learn
 from shieldwall.learn.rollout import Faults, Metrics
 from shieldwall.learn.seats import JointSeat, Sight
@@ -20,6 +21,7 @@ from shieldwall.learn.settings import resolve_settings
 from shieldwall.shields.episode import Episode, ShieldedGame, require_sound
 from shieldwall.shields.selector import best
 from shieldwall.timing import compiling
+from shieldwall.xla import full_precision, tuned
 
 Seeds = int | Sequence[int]
 
@@ -56,6 +58,7 @@ class Trainer:
         self.updates = -(-steps // self.settings.batch)
         self.steps = self.updates * self.settings.batch
         seats = seats_for(algo, env)
+        require_room(env, seats, self.settings)
         self.central = isinstance(seats, JointSeat)
         traced = jax.tree.map(lambda value: jax.device_put(np.float32(value)), self.settings)
         self._program = Program(env, traced, seats)
@@ -80,7 +83,8 @@ class Trainer:
         The metrics are numpy arrays with a row for each update. With `updates=0` it only compiles.
 
         Raises:
-            ShieldError: The shield met a step that it did not foresee, or left no action.
+            ShieldError: The shield met a step that it did not foresee, let a violation through
+                that it promised to prevent, or left no action.
         """
         if updates is None:
             updates = max(_CHUNK_STEPS // self.settings.batch, 1)
@@ -140,6 +144,7 @@ class Trainer:
         _require_none(faults)
         return Evaluation(*map(np.asarray, evaluation))
 
+    @full_precision()
     def policy(self, weights: Weights, observations: Array, masks: Array) -> Array:
         """The final policy, as a pure function: sampled for policy gradients, else greedy.
 
@@ -181,24 +186,27 @@ def _each_seed(function: Callable[..., Any], one_for_each: Array) -> Any:
     return jax.vmap(function) if one_for_each.ndim else function
 
 
-@partial(jax.jit, static_argnums=0, compiler_options=FOR_RUNNING_ONCE)
+@tuned(FOR_RUNNING_ONCE, static_argnums=0)
+@full_precision()
 def _start(form: Any, arrays: Any, seeds: Array) -> TrainingState:
     state = _each_seed(partial(Program.start, _unpack(form, arrays)), seeds)(seeds)
     # A weakly typed leaf would make the second update, or a resumed one, compile again.
     return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), state)
 
 
-@partial(jax.jit, static_argnums=0, compiler_options=FOR_PLAYING)
+@tuned(FOR_PLAYING, static_argnums=0)
+@full_precision()
 def _play(form: Any, arrays: Any, updates: Array, *own: Any) -> Any:
     return _each_seed(partial(Program.play, _unpack(form, arrays), updates=updates), own[-1])(*own)
 
 
-@partial(jax.jit, donate_argnums=2, compiler_options=FOR_LEARNING)
+@tuned(FOR_LEARNING, donate_argnums=2)
 def _learn(settings: Any, updates: Array, *own: Any) -> Any:
     return _each_seed(partial(learn, settings, updates=updates), own[-1])(*own)
 
 
-@partial(jax.jit, static_argnums=(0, 2), compiler_options=FOR_RUNNING_ONCE)
+@tuned(FOR_RUNNING_ONCE, static_argnums=(0, 2))
+@full_precision()
 def _evaluate(form: Any, arrays: Any, count: int, weights: Weights, seeds: Array) -> Any:
     evaluate = partial(Program.evaluate, _unpack(form, arrays), count=count)
     return _each_seed(evaluate, seeds)(weights, seeds)

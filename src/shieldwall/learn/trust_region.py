@@ -10,11 +10,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from shieldwall.xla import full_precision
+
 Vector = Float[Array, " parameters"]
 
 _TINY = 1e-12
 
 
+@full_precision()
 def conjugate_gradient(times: Callable[[Vector], Vector], right: Vector, iterations: int) -> Vector:
     """An approximate x with times(x) = right, for a positive definite matrix."""
 
@@ -29,6 +32,7 @@ def conjugate_gradient(times: Callable[[Vector], Vector], right: Vector, iterati
     return jax.lax.fori_loop(0, iterations, improve, (jnp.zeros_like(right), right, right))[0]
 
 
+@full_precision()
 def constrained_step(
     g: Vector, b: Vector, natural_g: Vector, natural_b: Vector, excess: ArrayLike, max_kl: ArrayLike
 ) -> tuple[Vector, Bool[Array, ""]]:
