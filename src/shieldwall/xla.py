@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, wraps
 from pathlib import Path
 from typing import Any
@@ -53,6 +53,12 @@ def full_precision() -> Iterator[None]:
     """Matrix products traced inside keep float32's 24 bits. By default a GPU keeps 11."""
     with jax.default_matmul_precision("highest"):
         yield
+
+
+def constants_compiled_in() -> AbstractContextManager[Any]:
+    """Newer versions of JAX make arguments of all but tiny constants, and each slows a call."""
+    setting = getattr(sys.modules.get("jax._src.config"), "embedded_constants_max_bytes", None)
+    return setting(-1) if callable(setting) else nullcontext()
 
 
 def supported(options: Mapping[str, Any]) -> dict[str, Any]:

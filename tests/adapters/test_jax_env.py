@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import ferry
 import jax
 import numpy as np
 import pytest
 
 import shieldwall as sw
+from shieldwall.adapters.batched import JaxEnv
 
 TASK = ferry.task()
 
@@ -56,6 +59,14 @@ def test_logits_in_place_of_probabilities_are_reported():
             env.check(step(key, start, {"cart": 0, "truck": np.array(vector)})[1])
 
 
+def test_a_violation_under_a_shield_that_promises_none_is_an_error():
+    stricter = sw.Monitor.from_formula("G truck_aboard")
+    env = JaxEnv(replace(sw.jax_env(TASK)._env, monitor=stricter))
+    _, state = jax.jit(env.reset)(jax.random.key(0))
+    with pytest.raises(sw.ShieldError, match="promises no violation"):
+        env.check(state)
+
+
 def test_a_failure_outlasts_resets():
     env = sw.jax_env(TASK, profile=["stays", "cart_first"])
 
@@ -80,6 +91,7 @@ def test_a_failure_outlasts_resets():
         ({"cart": 0}, "truck got no action"),
         ({"cart": 0, "trick": 0}, "Did you mean 'truck'"),
         ({"cart": 0, "truck": np.zeros(8, int)}, "jax.vmap"),
+        ({"cart": 0, "truck": 0, "bus": None}, "Unknown agent 'bus'"),
         ({"cart": 0, "truck": 1.0}, "one integer"),
     ],
 )

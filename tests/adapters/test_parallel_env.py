@@ -1,5 +1,6 @@
 import copy
 import warnings
+from dataclasses import replace
 
 import equinox as eqx
 import ferry
@@ -208,6 +209,14 @@ def test_a_step_outside_the_shields_table_is_an_error(monkeypatch):
     broken = eqx.tree_at(lambda env: env.shield.masks, shielded, replace_fn=jnp.ones_like)
     with pytest.raises(sw.ShieldError, match="did not foresee"):
         list(ferry.play(GameEnv(broken), 20, lambda agent: ferry.GO))
+
+
+def test_a_violation_under_a_shield_that_promises_none_is_an_error():
+    stricter = sw.Monitor.from_formula("G !truck_aboard")
+    env = GameEnv(replace(open_arm(*resolve(FERRY, {})).env, monitor=stricter))
+    with pytest.raises(sw.ShieldError, match="formula was violated"):
+        list(ferry.play(env, 20, lambda agent: ferry.GO))
+    assert env.violations == 1 and not env.agents
 
 
 def test_programs_that_cannot_be_one_kernel_still_run():

@@ -62,6 +62,7 @@ def test_a_mistake_planted_in_the_foraging_model_is_caught():
 
 
 def test_torchrl_learns_under_a_contract(run):
+    pytest.importorskip("torchrl")
     printed = run("torchrl_ppo.py")
     returns = [float(found) for found in re.findall(r"return (\S+)", printed)]
     assert returns[0] < -2 and returns[-1] > -1.2

@@ -2,7 +2,7 @@ import runpy
 from pathlib import Path
 
 import numpy as np
-import torch
+import pytest
 from scipy.stats import binomtest
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "maskable_ppo.py"
@@ -13,7 +13,8 @@ def exceeds(env, bound):
 
 
 def test_maskable_ppo_learns_within_the_bound_and_breaks_it_without_the_shield():
-    torch.set_num_threads(1)
+    pytest.importorskip("sb3_contrib")
+    pytest.importorskip("torch").set_num_threads(1)
     example = runpy.run_path(str(EXAMPLE), run_name="__main__")
     env, bound = example["env"], example["BOUND"]
     assert env.episodes > 500 and not exceeds(env, bound)

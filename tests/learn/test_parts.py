@@ -15,6 +15,7 @@ from shieldwall.learn.scales import Moments
 from shieldwall.learn.settings import resolve_settings
 from shieldwall.learn.targets import lambda_returns, one_step
 from shieldwall.learn.trust_region import conjugate_gradient, constrained_step
+from shieldwall.xla import full_precision
 
 
 def test_a_huge_forbidden_logit_gets_no_probability():
@@ -89,7 +90,7 @@ def test_each_seat_reads_its_own_inputs_and_parameters(copies):
     first = Layer(rng.normal(size=(copies, 4, 6)), rng.normal(size=(copies, 3 // copies, 6)))
     second = Layer(rng.normal(size=(copies, 6, 2)), rng.normal(size=(copies, 1, 2)))
     inputs = rng.normal(size=(5, 7, 3, 4))
-    found = np.asarray(jax.jit(forward)((first, second), inputs))
+    found = np.asarray(jax.jit(full_precision()(forward))((first, second), inputs))
     for seat in range(3):
         own = seat % copies
         hidden = np.tanh(inputs[:, :, seat] @ first.weight[own] + first.bias.reshape(3, 6)[seat])

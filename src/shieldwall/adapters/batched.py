@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Int
 from shieldwall.errors import InputError, unknown
 from shieldwall.model.draw import draw_actions
 from shieldwall.shields.episode import Episode, ShieldedGame, require_sound
+from shieldwall.xla import full_precision
 
 ByAgent = dict[str, Array]
 
@@ -58,9 +59,10 @@ class JaxEnv:
     def action_space(self, agent: str) -> spaces.Space[Any]:
         return self.action_spaces[self._known(agent)]
 
+    @full_precision()
     def reset(self, key: Array, profile: Any = 0) -> tuple[ByAgent, EnvState]:
         episode = self._env.reset(key, profile)
-        failed = self._env.shield.failed(episode.memory)
+        failed = self._env.failed(episode)
         state = EnvState(episode, jnp.asarray(profile, jnp.int32), failed, jnp.asarray(False))
         return self.get_obs(state), state
 
@@ -78,6 +80,7 @@ class JaxEnv:
         after = jax.tree.map(lambda new, old: jnp.where(dones["__all__"], new, old), fresh, after)
         return self.get_obs(after), after, rewards, dones, infos
 
+    @full_precision()
     def step_env(self, key: Array, state: EnvState, actions: Mapping[str, Any]) -> Step:
         """Observations, state, rewards, dones and infos after one step, with no reset.
 
@@ -106,24 +109,29 @@ class JaxEnv:
         dones = {**self._by_agent(done), "__all__": done[ours].all()}
         return self.get_obs(after), after, self._by_agent(outcome.rewards), dones, infos
 
+    @full_precision()
     def get_obs(self, state: EnvState) -> ByAgent:
         return self._by_agent(self._env.observe(state.episode))
 
+    @full_precision()
     def get_avail_actions(self, state: EnvState) -> ByAgent:
         """Each agent's bool mask. Under a joint shield, choose from `joint_mask` instead."""
         masks, counts = self._env.allowed(state.episode), self._env.game.action_counts
         return {agent: masks[i, : counts[i]] for agent, i in self._places.items()}
 
+    @full_precision()
     def joint_mask(self, state: EnvState) -> Array:
         """The allowed joint actions: bool, with an axis for each of the game's agents."""
         return self._env.allowed_joint(state.episode).reshape(self._env.game.action_counts)
 
+    @full_precision()
     def global_state(self, state: EnvState) -> Array:
         """What a central critic sees."""
         return self._env.global_state(state.episode)
 
     def check(self, state: EnvState) -> None:
-        """Raise `ShieldError` if any environment of a batch has ever left the shield's model.
+        """Raise `ShieldError` if any environment of a batch has ever left the shield's model,
+        or violated the formula under a shield that promises no violation.
 
         Raise `InputError` if an agent has given logits, say, in place of probabilities.
         """
@@ -148,12 +156,12 @@ class JaxEnv:
             raise InputError(
                 f"The actions must be a dict by agent, not a {type(actions).__name__}."
             )
-        given = {self._known(a): jnp.asarray(x) for a, x in actions.items() if x is not None}
+        given = {self._known(agent): action for agent, action in actions.items()}
         proposed, shares = [jnp.int32(0)] * len(counts), {}
         for agent, i in self._places.items():
-            if agent not in given:
+            if given.get(agent) is None:
                 raise InputError(f"{agent} got no action. Give 0 for an agent that has finished.")
-            action = given[agent]
+            action = jnp.asarray(given[agent])
             if jnp.issubdtype(action.dtype, jnp.floating) and action.shape == (counts[i],):
                 shares[i] = jnp.pad(action.astype(jnp.float32), (0, max(counts) - counts[i]))
                 action = draw_actions(jax.random.fold_in(key, i), shares[i])

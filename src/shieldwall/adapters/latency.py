@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental.xla_metadata import set_xla_metadata
-from jaxlib import xla_client
 from jaxtyping import Array
+
+from shieldwall import xla
 
 # XLA implements these outside the generated code, so they cannot be part of a single kernel.
 _OUTSIDE_KERNELS = re.compile(
@@ -17,31 +16,49 @@ _OUTSIDE_KERNELS = re.compile(
 )
 
 
-@cache
-def _inline_cpu() -> jax.sharding.Sharding:
-    """A CPU device of our own that computes in the calling thread.
-
-    JAX's own hands work to another thread, which costs more than a step does. The setting that
-    turns this off is global, and so it is not ours to change.
-    """
-    client: Any = xla_client.make_cpu_client(asynchronous=False)
-    return jax.sharding.SingleDeviceSharding(client.devices()[0])
-
-
 def resident(table: Any) -> Array:
     """A copy of `table` that `low_latency` programs take without a transfer."""
-    return jax.device_put(np.asarray(table), _inline_cpu())
+    return jax.device_put(np.asarray(table), xla.cpu())
 
 
 def low_latency(function: Callable[..., Array]) -> Callable[..., Array]:
-    """Like `jax.jit` on the CPU, but as one kernel where possible, not dozens to be scheduled."""
+    """Like `jax.jit` on the CPU, but as one kernel where possible, not dozens to be scheduled.
+
+    Between calls, only the length of the first argument may change.
+    """
     inner = jax.jit(function)
+    programs: dict[int, tuple[Callable[..., Array], bool]] = {}
 
-    def program(*arguments: Any) -> Array:
-        result = inner(*arguments)
-        if _OUTSIDE_KERNELS.search(str(inner.trace(*arguments).jaxpr)):
-            return result
-        # The marks that XLA itself gives to the small loops that it compiles whole.
-        return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
+    def call(*arguments: Any) -> Array:
+        size = len(arguments[0])
+        if size not in programs:
+            with xla.on_cpu(), xla.constants_compiled_in():
+                programs[size] = _compile(inner, arguments)
+        program, whole = programs[size]
+        if not whole:  # one kernel needs no other thread, so it still runs after a fork
+            xla.require_unforked()
+        return program(*arguments)
 
-    return jax.jit(program, out_shardings=_inline_cpu())
+    return call
+
+
+def _compile(inner: Any, arguments: tuple[Any, ...]) -> tuple[Callable[..., Array], bool]:
+    """The program, and whether it is one kernel."""
+
+    def compiled(function: Callable[..., Array]) -> Callable[..., Array]:
+        here = jax.sharding.SingleDeviceSharding(xla.cpu())
+        return jax.jit(function, out_shardings=here).lower(*arguments).compile()
+
+    if not _OUTSIDE_KERNELS.search(str(inner.trace(*arguments).jaxpr)):
+        try:
+            return compiled(lambda *given: _as_one_kernel(inner(*given))), True
+        except (ImportError, TypeError, jax.errors.JaxRuntimeError):
+            pass  # the marks are no public interface, and only save time
+    return compiled(inner), False
+
+
+def _as_one_kernel(result: Array) -> Array:
+    """The marks that XLA itself gives to the small loops that it compiles whole."""
+    from jax.experimental.xla_metadata import set_xla_metadata
+
+    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")

@@ -7,6 +7,7 @@ import numpy as np
 
 from shieldwall.errors import unknown
 from shieldwall.shields.selector import Selector, best, choose, credit, start_selector
+from shieldwall.xla import on_cpu
 
 _choose, _credit = jax.jit(choose), jax.jit(credit)
 
@@ -18,15 +19,18 @@ class Library:
         current: The index of the running episode's profile.
     """
 
+    @on_cpu()
     def __init__(self, names: Sequence[str]) -> None:
         self.names, self.current = tuple(names), 0
-        self._selector: Selector = start_selector(len(names))
+        # As numpy arrays, which a copy can take along without starting a backend.
+        self._selector: Selector = jax.device_get(start_selector(len(names)))
         self._return = 0.0
 
+    @on_cpu()
     def begin(self, wanted: str | int | None) -> int:
         """Start an episode, under the profile of that name or index if one is `wanted`."""
         if wanted is None:
-            self._selector, chosen = _choose(self._selector)
+            self._selector, chosen = jax.device_get(_choose(self._selector))
             self.current = int(chosen)
         elif wanted in self.names:
             self.current = self.names.index(wanted)
@@ -40,7 +44,9 @@ class Library:
     def earn(self, rewards: Sequence[float], ended: bool) -> None:
         self._return += sum(rewards) / len(rewards)
         if ended:
-            self._selector = _credit(self._selector, self.current, self._return)
+            with on_cpu():
+                self._selector = jax.device_get(_credit(self._selector, self.current, self._return))
 
+    @on_cpu()
     def best(self) -> str:
         return self.names[int(best(self._selector))]

@@ -10,12 +10,14 @@ from pettingzoo import ParallelEnv
 
 from shieldwall.errors import InputError, ShieldError, unknown
 from shieldwall.runtime.actions import ActionReader, require_seed
+from shieldwall.runtime.draws import Draws
 from shieldwall.runtime.stepper import Vector
 
 Infos = dict[str, dict[str, Any]]
 StepResult = tuple[dict[str, Any], dict[str, float], dict[str, bool], dict[str, bool], Infos]
 
 NO_ACTION = -1
+_STEP_KEYS = ("violation", "intervention", "action")
 
 
 def require_replacement(mode: str | None, on_forbidden: str) -> None:
@@ -52,7 +54,8 @@ class MaskedEnv(ParallelEnv, ABC):
                 raise unknown(kind, value, valid)
         self._mask_in_info, self._raises = mask == "info", on_forbidden == "raise"
         self._reader = ActionReader(agents, action_counts)
-        self._rng = np.random.default_rng()
+        self._rng = Draws()
+        self._last_infos: Infos = {}
         self.agents: list[str] = []
         self.observation_spaces: dict[str, spaces.Space[Any]] = {}
         self.action_spaces: dict[str, spaces.Space[Any]] = {}
@@ -78,7 +81,8 @@ class MaskedEnv(ParallelEnv, ABC):
         count = self._reader.counts[self._reader.places[agent]]
         if not self._mask_in_info:
             seen = spaces.Dict(observation=seen, action_mask=spaces.Box(0, 1, (count,), np.int8))
-        self.observation_spaces[agent], self.action_spaces[agent] = seen, spaces.Discrete(count)
+        self.observation_spaces[agent] = seen
+        self.action_spaces[agent] = spaces.Discrete(count, seed=Draws())
 
     def _begin(self, seed: int | None) -> None:
         """The first thing that a reset does. An error after it leaves no episode running."""
@@ -88,7 +92,7 @@ class MaskedEnv(ParallelEnv, ABC):
         self.agents = []
         if seed is not None:
             # A trainer or environment with the same seed must not share the shield's draws.
-            self._rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0x5AFE,)))
+            self._rng = Draws(np.random.SeedSequence(seed, spawn_key=(0x5AFE,)))
 
     def _end(self) -> None:
         self.episodes += self._underway
@@ -138,7 +142,21 @@ class MaskedEnv(ParallelEnv, ABC):
                 observations[agent], info["action_mask"] = seen[place], mask
             else:
                 observations[agent] = {"observation": seen[place], "action_mask": mask}
+        if executed is None:
+            _keep_last_step(infos, self._last_infos)
+        self._last_infos = infos
         return observations, infos
+
+
+def _keep_last_step(fresh: Infos, last: Infos) -> None:
+    """SuperSuit resets within an episode's last step, and lays the reset's infos over that step's.
+
+    It first marks those with `terminal_observation`. Only then does a reset repeat them: any other
+    caller would count a violation twice.
+    """
+    for agent, info in last.items():
+        if "terminal_observation" in info and agent in fresh:
+            fresh[agent].update({key: info[key] for key in _STEP_KEYS if key in info})
 
 
 def _of_agent(by_agent: Mapping[str, spaces.Space[Any]], agent: str) -> spaces.Space[Any]:

@@ -12,9 +12,12 @@ from jaxtyping import Array
 
 from shieldwall.adapters.latency import low_latency, resident
 from shieldwall.shields.episode import Episode, ShieldedGame
+from shieldwall.xla import on_cpu
 
 # Each argument costs about a microsecond a call, so a table up to this size is compiled in.
 _CONSTANT_BYTES = 2**20
+# On single draws Philox is quicker than JAX's default generator, to run and to compile.
+_GENERATOR = "philox4x32"
 _BYTE, _WORD, _FLOAT = np.dtype(np.int8), np.dtype(np.int32), np.dtype(np.float32)
 
 
@@ -47,6 +50,7 @@ class PackedGame:
     travels in one vector. Randomness enters as `seed`, eight bytes.
     """
 
+    @on_cpu()
     def __init__(self, env: ShieldedGame) -> None:
         self.env = env
         leaves, structure = jax.tree.flatten(env)
@@ -58,7 +62,7 @@ class PackedGame:
         self._programs = _programs(structure, tuple(tables))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PackedGame, (self.env,)
+        return PackedGame, (jax.device_get(self.env),)  # loading a JAX array starts every backend
 
     def __deepcopy__(self, memo: Any) -> "PackedGame":
         return self  # nothing in it changes, and a copy would compile again
@@ -150,7 +154,7 @@ class _Programs:
     def _reset(self, env: ShieldedGame, words: Array) -> Array:
         episode = env.reset(_key(words[:2]), words[2])
         nothing = jnp.zeros(len(env.game.agents), jnp.int32)
-        return self._pack(env, episode, nothing, nothing, False, env.shield.failed(episode.memory))
+        return self._pack(env, episode, nothing, nothing, episode.violated, env.failed(episode))
 
     def _step(self, env: ShieldedGame, words: Array) -> Array:
         agents, given = len(env.game.agents), words[self._episode_words :]
@@ -203,5 +207,7 @@ def _as_bytes(flags: Array) -> Array:
 
 
 def _key(words: Array) -> Array:
-    # On single draws Philox is quicker than JAX's default generator, to run and to compile.
-    return jax.random.wrap_key_data(words.view(jnp.uint32), impl="philox4x32")
+    try:
+        return jax.random.wrap_key_data(words.view(jnp.uint32), impl=_GENERATOR)
+    except ValueError:  # this version of JAX lacks it
+        return jax.random.wrap_key_data(words.view(jnp.uint32), impl="threefry2x32")

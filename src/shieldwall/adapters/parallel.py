@@ -14,6 +14,7 @@ from shieldwall.adapters.packed import PackedGame, Report
 from shieldwall.errors import InputError, unknown
 from shieldwall.model.graph_game import ListedGame
 from shieldwall.shields.episode import ShieldedGame, require_sound
+from shieldwall.xla import on_cpu
 
 RENDER_MODES = ("ansi", "human", "rgb_array")
 
@@ -29,6 +30,7 @@ class GameEnv(MaskedEnv):
         profiles: The names in the library, or none.
     """
 
+    @on_cpu()
     def __init__(
         self,
         env: ShieldedGame,
@@ -54,14 +56,11 @@ class GameEnv(MaskedEnv):
         self.profiles = env.shield.profiles
         self._library = Library(self.profiles) if self.profiles else None
         self._episode: bytes | None = None
-        self._seeds: list[bytes] = []
 
     def reset(
         self, seed: int | None = None, options: Mapping[str, Any] | None = None
     ) -> tuple[dict[str, Any], Infos]:
         self._begin(seed)
-        if seed is not None:
-            self._seeds = []
         if options is not None and not isinstance(options, Mapping):
             raise InputError(f"The options of reset must be a dict, not {options!r}.")
         wanted = (options or {}).get("profile")
@@ -71,7 +70,7 @@ class GameEnv(MaskedEnv):
                 "Make one with profile=[...]."
             )
         profile = self._library.begin(wanted) if self._library else 0
-        report = self._packed.reset(self._seed(), profile)
+        report = self._packed.reset(self._rng.key(), profile)
         self._accept(report)
         self.agents = list(self.possible_agents)
         observations, infos = self._present(report.observations, report.masks)
@@ -81,11 +80,11 @@ class GameEnv(MaskedEnv):
 
     def step(self, actions: Mapping[str, Any]) -> StepResult:
         proposed, policy = self._read(actions)
-        report = self._packed.step(self._running(), self._seed(), proposed, policy)
+        report = self._packed.step(self._running(), self._rng.key(), proposed, policy)
         if report.executed != proposed:
             self._count_interventions(proposed, report.executed)
-        self._accept(report)
         self._count_step(report.violation)
+        self._accept(report)
         observations, infos = self._present(
             report.observations, report.masks, proposed, report.executed, report.violation
         )
@@ -121,6 +120,7 @@ class GameEnv(MaskedEnv):
         return state if names is None else names[int(state)]
 
     @cached_property
+    @on_cpu()
     def state_space(self) -> spaces.Box:
         env = self._packed.env
         seen = jax.eval_shape(lambda key: env.global_state(env.reset(key)), jax.random.key(0))
@@ -129,6 +129,7 @@ class GameEnv(MaskedEnv):
     def joint_mask(self) -> np.ndarray:
         return self._packed.joint_mask(self._running()).reshape(self._reader.counts)
 
+    @on_cpu()
     def render(self) -> str | np.ndarray | None:
         if self.render_mode is None:
             raise InputError("To render, pass render_mode='ansi', 'human' or 'rgb_array'.")
@@ -151,15 +152,10 @@ class GameEnv(MaskedEnv):
     def _accept(self, report: Report) -> None:
         if report.failed:
             self.agents = []
-            require_sound(report.failed)
+            require_sound(report.failed, report.violation)
         self._episode = report.episode
         if self.render_mode == "human":
             self.render()
-
-    def _seed(self) -> bytes:
-        if not self._seeds:
-            self._seeds = np.frombuffer(self._rng.bytes(8 * 256), "V8").tolist()
-        return self._seeds.pop()
 
 
 def _add_profile(infos: Infos, profile: int) -> None:

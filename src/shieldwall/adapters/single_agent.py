@@ -10,6 +10,7 @@ from pettingzoo import ParallelEnv
 from shieldwall.adapters.masked import split_mask, without_mask
 from shieldwall.adapters.outside import require_parallel
 from shieldwall.errors import InputError, ShieldError, unknown
+from shieldwall.runtime.draws import Draws
 from shieldwall.runtime.stepper import draw_allowed
 
 Policy = Callable[[Any, np.ndarray], Any]
@@ -41,7 +42,7 @@ class SingleAgentEnv(gymnasium.Env[Any, Any]):
         require_parallel(env)
         team = list(env.possible_agents)
         if agent is None and len(team) > 1:
-            raise InputError(f"Name the agent to control: one of {', '.join(team)}.")
+            raise InputError(f"Name the agent to control: one of {', '.join(map(str, team))}.")
         if agent is not None and agent not in team:
             raise unknown("agent", agent, team)
         self.parallel_env, self.agent = env, team[0] if agent is None else agent
@@ -50,6 +51,7 @@ class SingleAgentEnv(gymnasium.Env[Any, Any]):
         self.action_space = env.action_space(self.agent)
         self.metadata = {"render_modes": [], **getattr(env, "metadata", {})}
         self.render_mode = getattr(env, "render_mode", None)
+        self.np_random = Draws()
         self._views: dict[str, tuple[Any, np.ndarray]] = {}
 
     def reset(

@@ -1,9 +1,12 @@
 """Shielded environments for other people's trainers."""
 
+import inspect
+import multiprocessing
 from collections.abc import Callable, Hashable
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
+from gymnasium.vector import AsyncVectorEnv
 from pettingzoo import ParallelEnv
 
 from shieldwall.adapters.masked import require_replacement
@@ -49,13 +52,30 @@ def parallel_env(
     from shieldwall.adapters.parallel import GameEnv
     from shieldwall.api.arms import open_arm
     from shieldwall.api.keywords import resolve
+    from shieldwall.xla import SPAWN_INSTEAD, on_cpu
 
-    opened, chosen = resolve(task, options)
-    env = open_arm(opened, chosen).env
+    if _about_to_fork():
+        raise InputError(f"AsyncVectorEnv is about to fork this process. {SPAWN_INSTEAD}")
+    with on_cpu():
+        opened, chosen = resolve(task, options)
+        env = open_arm(opened, chosen).env
     require_replacement(getattr(env.shield, "mode", None), on_forbidden)
     return GameEnv(
         env, name=opened.name, mask=mask, on_forbidden=on_forbidden, render_mode=render_mode
     )
+
+
+def _about_to_fork() -> bool:
+    """Whether a forking `AsyncVectorEnv` is making the trial environment that precedes its workers.
+
+    They would refuse too, but Gymnasium turns an error at their start into a broken pipe.
+    """
+    frame = inspect.currentframe()
+    while frame and frame.f_code is not AsyncVectorEnv.__init__.__code__:
+        frame = frame.f_back
+    if frame is None:
+        return False
+    return multiprocessing.get_context(frame.f_locals.get("context")).get_start_method() == "fork"
 
 
 def jax_env(task: "str | Task | Game[Any]", **options: Any) -> "JaxEnv":
@@ -66,7 +86,9 @@ def jax_env(task: "str | Task | Game[Any]", **options: Any) -> "JaxEnv":
     from shieldwall.adapters.batched import JaxEnv
     from shieldwall.api.arms import open_arm
     from shieldwall.api.keywords import resolve
+    from shieldwall.xla import require_unforked
 
+    require_unforked()
     return JaxEnv(open_arm(*resolve(task, options)).env)
 
 

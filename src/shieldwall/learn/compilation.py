@@ -1,4 +1,7 @@
-"""How training is compiled and run on a CPU. Nothing here affects a GPU."""
+"""How training is compiled and run on a CPU. Nothing here affects a GPU.
+
+XLA's options come and go between versions, so pass them through `xla.tuned`.
+"""
 
 import os
 
@@ -6,6 +9,7 @@ import os
 FOR_LEARNING = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_parallel_codegen_split_count": 1}
 # For code with a game in it. XLA's older generator compiles a game's many small operations in half
 # the time. The newer one also computes a whole step again for each entry of a stacked output.
+# From JAX 0.11 there is no choice.
 FOR_PLAYING = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
 FOR_RUNNING_ONCE = {**FOR_PLAYING, "xla_backend_optimization_level": 0}
 
