@@ -1,6 +1,9 @@
+import warnings
+
 import pytest
 
 from shieldwall.errors import FormulaError, InputError, LimitError
+from shieldwall.logic.monitor import Monitor
 from shieldwall.logic.syntax import conjuncts, parse, quote
 
 
@@ -26,6 +29,8 @@ from shieldwall.logic.syntax import conjuncts, parse, quote
         ("\ufeffG(a\r\n  -> b)\r\n\r\n", "G(a -> b)"),
         ("GXXb", "G X X b"),
         ("a WXb", "a W X b"),
+        ("G(p0 -> !Xp1) & XXp0 & GFp12", "G(p0 -> !X p1) & X X p0 & G F p12"),
+        ("a Up1 | GF1 | GU1 | Xfalse", '(a U p1) | G "F1" | G U1 | X false'),
         ("G !Fire", 'G !"Fire"'),
         ("Goal | X1 | Wb | aUb", '"Goal" | "X1" | Wb | aUb'),
     ],
@@ -38,6 +43,28 @@ def test_words_split_before_the_longest_declared_label():
     assert str(parse("GXdoor", ["door"])) == "G X door"
     assert str(parse("XGoal", ["Goal", "oal"])) == 'X "Goal"'
     assert str(parse("Go", ["Go", "o"])) == '"Go"'
+
+
+def test_a_label_that_looks_like_a_formula_keeps_its_meaning_when_printed():
+    labels = ["Gp1", "Xtrue", "Up1", "GF"]
+    for part, label in zip(conjuncts("G(Gp1 & Xtrue & Up1 & GF)", labels), labels, strict=True):
+        assert parse(part).labels == (label,)
+
+
+@pytest.mark.parametrize(
+    ("text", "labels", "doubt"),
+    [
+        ("G !Fire", None, 'Fire is read as "Fire", but could mean F "ire"'),
+        ("G !Gp1", ["Gp1", "p1"], 'Gp1 is read as "Gp1", but could mean G "p1"'),
+        ("G !Fire", ["Fire"], None),
+        ('G(!"Fire" & Xp1 & X1 & Water)', None, None),
+    ],
+)
+def test_an_ambiguous_word_draws_a_warning_each_time(text, labels, doubt):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for _ in range(2):
+            Monitor.from_formula(text, labels=labels)
+    assert [doubt in str(each.message) for each in caught] == [True] * (2 if doubt else 0)
 
 
 def test_a_keyword_stays_one_even_if_a_label_has_its_name():

@@ -1,5 +1,6 @@
 """The minimal monitor of a safety formula."""
 
+import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -8,11 +9,11 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shieldwall.errors import InputError
+from shieldwall.errors import AmbiguityWarning, InputError
 from shieldwall.logic import export
 from shieldwall.logic.automaton import REJECT, Automaton, leaf
 from shieldwall.logic.compiler import compile_formula
-from shieldwall.logic.syntax import check_arguments
+from shieldwall.logic.syntax import ambiguities, check_arguments
 
 __all__ = ["MAX_MONITOR_STATES", "REJECT", "Monitor"]
 
@@ -60,7 +61,8 @@ class Monitor:
 
         Args:
             formula: Such as `"G(a -> X b)"`.
-            labels: The labels that exist. If given, naming any other is an error.
+            labels: The labels that exist. If given, naming any other is an error. If not, a word
+                such as `Fire`, which Spot would split, stays one label and draws a warning.
             max_states: The most states that the monitor may have. It also bounds the work.
 
         Raises:
@@ -73,7 +75,11 @@ class Monitor:
             raise InputError(
                 f"The limit on monitor states must be a whole number from 1 up, not {max_states!r}."
             )
-        return _compile(formula, None if labels is None else frozenset(labels), int(max_states))
+        declared = None if labels is None else frozenset(labels)
+        monitor = _compile(formula, declared, int(max_states))
+        for doubt in ambiguities(formula, declared):
+            warnings.warn(doubt, AmbiguityWarning, stacklevel=2)
+        return monitor
 
     def step(self, state: int, true_labels: Collection[str]) -> int:
         """The state after a step at which just `true_labels` hold. `REJECT` stays `REJECT`."""

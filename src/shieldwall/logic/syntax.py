@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedToken
 
 from shieldwall.errors import FormulaError, InputError, LimitError, unknown
-from shieldwall.logic.formula import WORD, Formula, Op, quote
+from shieldwall.logic.formula import WORD, Formula, Op, quote, string_literal
 
-__all__ = ["Formula", "Op", "conjuncts", "parse", "quote"]
+__all__ = ["Formula", "Op", "ambiguities", "conjuncts", "parse", "quote"]
 
 MAX_NESTING = 1000
 
@@ -66,13 +67,14 @@ _Parsed = tuple[Formula, int]
 def parse(text: str, labels: Collection[str] | None = None) -> Formula:
     """The syntax tree of `text`. With `labels` declared, any other label is an error.
 
-    A word such as `GXb` is split into operators only before a one-letter or declared label.
+    A word such as `GXb` is split into operators only before a declared label, or before one
+    letter and any digits.
     """
     check_arguments(text, labels)
     parser = _PARSER.parse_interactive()
     end = Token("$END", "", len(text.rstrip()))
     try:
-        for token in _tokens(text, labels):
+        for token in _tokens(text, labels, {}):
             parser.feed_token(token)
         formula = parser.feed_token(end)[0]
     except UnexpectedToken as error:
@@ -90,6 +92,14 @@ def parse(text: str, labels: Collection[str] | None = None) -> Formula:
             if label not in labels:
                 raise unknown("label", label, sorted(labels))
     return formula
+
+
+@lru_cache(maxsize=4096)
+def ambiguities(text: str, labels: frozenset[str] | None) -> tuple[str, ...]:
+    """A sentence for each word that `parse` reads in one way and its writer may mean in another."""
+    doubts: dict[str, str] = {}
+    _tokens(text, labels, doubts)
+    return tuple(doubts.values())
 
 
 def conjuncts(text: str, labels: Collection[str] | None = None) -> tuple[str, ...]:
@@ -136,8 +146,8 @@ def _syntax_error(text: str, index: int, problem: str) -> FormulaError:
     )
 
 
-def _tokens(text: str, labels: Collection[str] | None) -> list[Token]:
-    """Tokens whose value is a `Formula` that still lacks its operands."""
+def _tokens(text: str, labels: Collection[str] | None, doubts: dict[str, str]) -> list[Token]:
+    """Tokens whose value is a `Formula` that still lacks its operands. Fills `doubts`, by word."""
     tokens: list[Token] = []
     for match in _LEXEME.finditer(text):
         index, word, label = match.start(), match["word"], None
@@ -162,7 +172,16 @@ def _tokens(text: str, labels: Collection[str] | None) -> list[Token]:
             spellings = [match["symbol"]]
         elif word:
             after_operand = bool(tokens) and tokens[-1].type in ("ATOM", "_CLOSE")
-            spellings, label = _split_word(word, labels or (), after_operand)
+            (spellings, label), *others = _readings(word, labels, after_operand)
+            if others:
+                taken, other = (
+                    " ".join([*operators, string_literal(str(name))])
+                    for operators, name in ((spellings, label), others[0])
+                )
+                doubts[word] = (
+                    f"In {excerpt(text)}, {word} is read as {taken}, but could mean {other}. "
+                    f"Write the one that you mean{', or pass labels=' if labels is None else ''}."
+                )
         else:
             label = re.sub(r"(?s)\\(.)", r"\1", match["quoted"])
         for offset, spelling in enumerate(spellings):
@@ -179,27 +198,28 @@ def _tokens(text: str, labels: Collection[str] | None) -> list[Token]:
     return tokens
 
 
-def _split_word(
-    word: str, labels: Collection[str], after_operand: bool
-) -> tuple[Collection[str], str | None]:
-    """The operators or constant that a word starts with, and the label that ends it, if any."""
+def _readings(
+    word: str, labels: Collection[str] | None, after_operand: bool
+) -> list[tuple[Collection[str], str | None]]:
+    """Ways to read a word as operators or a constant and then a label, with ours first."""
     if word in _SPELLINGS:
-        return [word], None
+        return [([word], None)]
     if word.lower() in ("true", "false"):
-        return [word.lower()], None
-    if word in labels:
-        return (), word
+        return [([word.lower()], None)]
     infix = after_operand and word[0] in "UWRVM"
-    rest = word[infix:].lstrip("FGX")
-    if not rest:
-        return word, None
-    prefix = len(word) - len(rest)
-    for cut in range(1, prefix + 1):
-        if word[cut:] in labels:
-            return word[:cut], word[cut:]
-    if len(rest) == 1 and rest.isalpha() and rest not in _SPELLINGS:
-        return word[:prefix], rest
-    return (), word
+    prefix = len(word) - len(word[infix:].lstrip("FGX"))
+    if prefix == len(word):
+        return [((), word) if word in (labels or ()) else (word, None)]
+    if cuts := [cut for cut in range(min(prefix, MAX_NESTING) + 1) if word[cut:] in (labels or ())]:
+        return [(word[:cut], word[cut:]) for cut in cuts]
+    if word[prefix].isdigit():  # no label starts so: Spot reads GF1 as G "F1"
+        prefix -= 1
+    operators, rest = word[:prefix], word[prefix:]
+    if rest.lower() in ("true", "false"):
+        return [([*operators, rest.lower()], None)]
+    if not prefix or (re.fullmatch("[A-Za-z][0-9]*", rest) and rest not in _SPELLINGS):
+        return [(operators, rest)]
+    return [((), word), (operators, rest)]
 
 
 def _with_steps(op: Op, match: re.Match[str]) -> Formula:
