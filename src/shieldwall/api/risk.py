@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shieldwall.errors import InputError
-from shieldwall.model.drn import read_drn
+from shieldwall.model.drn import is_drn, read_drn, refuse_model_source
 from shieldwall.model.graph import JointGraph
 from shieldwall.model.limits import Limits
 from shieldwall.progress import progress
@@ -72,7 +72,8 @@ def risk(
     """The least risk that `agent` can achieve, or with `maximal` the greatest.
 
     Args:
-        task: A task, or a file whose name ends in `.drn`.
+        task: A task, or a file whose name ends in `.drn`, `.drn.gz` or `.drn.xz`. Where it gives
+            intervals, the risk is that of the worst probabilities within them.
         parameters: Those of the task's parameters whose names are taken here.
         agent: The focal agent, or several that act as one. By default, the whole team.
         opponent: A scripted policy's name, a run's folder, or "worst-case", the default.
@@ -89,11 +90,13 @@ def risk(
     limits = Limits(**{name: size for name, size in sizes.items() if size is not None})
     parameters = {**(parameters or {}), **keywords}
     named = [] if agent is None else [agent] if isinstance(agent, str | int) else list(agent)
-    if isinstance(task, str | Path) and Path(task).suffix.lower() == ".drn":
+    if isinstance(task, str | Path):
+        refuse_model_source(task)
+    if isinstance(task, str | Path) and is_drn(task):
         for flag, given in ("--set", parameters), ("--agent", named), ("--opponent", opponent):
             if given:
                 raise InputError(f"{flag} does not apply to a DRN file, which has one agent.")
-        graph = read_drn(task, limits=limits)
+        graph = read_drn(task, limits=limits, reserved_labels=True)
         if formula is None and "unsafe" not in graph.label_names:
             raise InputError(
                 f"No state of {str(task)!r} has the label 'unsafe'. Say what is unsafe, as in "

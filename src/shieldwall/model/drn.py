@@ -1,45 +1,63 @@
 """DRN, the explicit text format of the Storm model checker."""
 
+import gzip
+import io
 import json
-import math
+import lzma
 import re
-import sys
-from array import array
+import tarfile
+import tempfile
+import zlib
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any, TextIO
 
 import numpy as np
 
-from shieldwall.errors import InputError, LimitError
-from shieldwall.files import read_text, replacing
-from shieldwall.model.graph import EXPANDED, FRONTIER, TERMINAL, JointGraph
+from shieldwall.errors import InputError, file_errors
+from shieldwall.files import check_output, replacing
+from shieldwall.model.drn_reader import KINDS, SECTIONS, Reader
+from shieldwall.model.graph import JointGraph
 from shieldwall.model.limits import DEFAULT_LIMITS, Limits
 
-AGENT = "agent_0"
-# DRN has no states without actions, so ours get a self-loop and one of these labels.
-_KINDS = {"shieldwall_terminal": TERMINAL, "shieldwall_frontier": FRONTIER}
-# Storm rounds to ten digits. A row that misses by more is a mistake, not rounding.
-_SUM_TOLERANCE = 1e-9
-
-_SECTIONS = ("type", "value_type", "parameters", "reward_models", "nr_states", "nr_choices")
-_INDEX = r"[0-9]{1,18}"
-_DECIMAL = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
-_NUMBER = re.compile(rf"({_DECIMAL})|([-+]?[0-9]{{1,4000}})\s*/\s*([0-9]{{1,4000}})")
-_REWARDS = r"(?:\s*\[([^\]]*)\])?"
-_LABEL = r'"[^"]+"|[^\s"\[\]{},;#]+'
-_STATE = re.compile(rf"state\s+({_INDEX}){_REWARDS}((?:\s+(?:{_LABEL}))*)")
-_ACTION = re.compile(rf"action\s+([^\s\[:]+){_REWARDS}")
-_EDGE = re.compile(rf"({_INDEX})\s*:\s*(\S.*)")
-_UNTIL_COMMENT = re.compile(r'(?:"[^"]*"|[^/]|/(?!/))*+')
+_PACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"\xfd7": lzma}  # by their first bytes
+_SOURCES = {".nm": "prism", ".pm": "prism", ".prism": "prism", ".jani": "jani"}
 
 
-def read_drn(path: str | Path, *, limits: Limits = DEFAULT_LIMITS) -> JointGraph:
+def is_drn(path: str | Path) -> bool:
+    return str(path).lower().endswith((".drn", ".drn.gz", ".drn.xz"))
+
+
+def refuse_model_source(path: str | Path) -> None:
+    """Says how to get DRN, if the name is that of a PRISM or JANI model."""
+    if language := _SOURCES.get(Path(path).suffix.lower()):
+        raise InputError(
+            f"{str(path)!r} is a {language.upper()} model, and only its list of states, in DRN, "
+            f"can be read here. Storm writes that: storm --{language} MODEL --constants N=1,K=2 "
+            "--buildfull --exportbuild model.drn"
+        )
+
+
+def read_drn(
+    path: str | Path, *, limits: Limits = DEFAULT_LIMITS, reserved_labels: bool = False
+) -> JointGraph:
     """An MDP or a Markov chain, as the graph of one agent whose actions are numbered in order.
 
     The `init` states start with equal weights. Rows that sum to one only to Storm's ten digits are
-    scaled. Rewards are kept if the file has exactly one reward model.
+    scaled. Rewards are kept if the file has exactly one reward model. With `reserved_labels`,
+    `init` and the marks of terminal and frontier states are labels of the graph too.
     """
-    return _Reader(path, limits).read()
+    with _opened(path) as file:
+        return Reader(file, path, limits).read(reserved_labels)
+
+
+def check_drn_output(path: str | Path) -> None:
+    def recognise(_: Path) -> object:
+        with _opened(path) as file:
+            return re.match(rf"(?:\s|//.*+)*+@(?:{'|'.join(SECTIONS)})\b", file.read(2**22))
+
+    check_output(path, "DRN", recognise)
 
 
 def write_drn(graph: JointGraph, path: str | Path) -> None:
@@ -51,231 +69,50 @@ def write_drn(graph: JointGraph, path: str | Path) -> None:
     if graph.probability is None or graph.interval is not None:
         raise InputError(
             "DRN export needs exact probabilities, and this graph has "
-            + ("none." if graph.interval is None else "only learned intervals.")
+            + ("none." if graph.interval is None else "only intervals.")
         )
+    check_drn_output(path)
+    lines = (text.encode() for text in _text(graph, graph.probability))
+    packing = Path(path).suffix.lower()[1:]
     with replacing(path) as file:
-        file.writelines(text.encode() for text in _text(graph, graph.probability))
-
-
-class _Reader:
-    """Reads one file, line by line, into growing arrays."""
-
-    def __init__(self, path: str | Path, limits: Limits) -> None:
-        self.path, self.limits = path, limits
-        self.number = 0  # of the line being read
-        self.lines = self._lines()
-        self.declared_states = 0
-        self.row_start, self.edge_start = array("q"), array("q", [0])
-        self.successor, self.probability = array("i"), array("d")
-        self.labelled: dict[str, list[int]] = {}
-        self.state_line, self.state_reward = 0, 0.0
-        self.row_reward: list[float] = []
-        self.reward_models: set[int] = set()
-        self.row: dict[int, float] | None = None
-        self.action_line, self.action_name = 0, ""
-
-    def read(self) -> JointGraph:
-        header = self._header()
-        self.declared_states = self._count(header, "nr_states")
-        if self.declared_states > self.limits.max_states:
-            raise self._too_large(f"{self.limits.max_states:,} states", "--max-states")
-        for line in self.lines:
-            if match := _EDGE.fullmatch(line):
-                self._edge(int(match[1]), match[2])
-            elif match := _ACTION.fullmatch(line):
-                self._action(*match.groups())
-            elif match := _STATE.fullmatch(line):
-                self._state(*match.groups())
-            else:
-                raise self._error(
-                    "expected 'state NUMBER LABEL ...', 'action NAME' or "
-                    f"'SUCCESSOR : PROBABILITY', but found {line[:60]!r}."
-                )
-        self._end_state()
-        for name, found in ("nr_states", len(self.row_start)), ("nr_choices", self._rows):
-            if name in header and (count := self._count(header, name)) != found:
-                raise self._error(
-                    f"@{name} is {count}, but the model has {found}. Is the file cut off?",
-                    header[name][0],
-                )
-        return self._graph()
-
-    @property
-    def _rows(self) -> int:
-        return len(self.edge_start) - 1
-
-    def _lines(self) -> Iterator[str]:
-        for number, line in enumerate(read_text(self.path, "DRN file").split("\n"), 1):
-            if "//" in line and (match := _UNTIL_COMMENT.match(line)):
-                line = match[0]
-            if line := line.strip():
-                self.number = number
-                yield line
-
-    def _error(self, message: str, number: int | None = None) -> InputError:
-        return InputError(f"{self.path}, line {number or max(self.number, 1)}: {message}")
-
-    def _too_large(self, limit: str, flag: str) -> LimitError:
-        return LimitError(f"{self.path} has more than {limit}. Raise {flag} to read it.")
-
-    def _header(self) -> dict[str, tuple[int, list[str]]]:
-        """For each section, its line number and its words."""
-        header: dict[str, tuple[int, list[str]]] = {}
-        words = None
-        for line in self.lines:
-            if line == "@model":
-                break
-            name, *rest = line.replace(":", " ", 1).split() or [line]
-            if name[0] == "@" and name[1:] in _SECTIONS and name[1:] not in header:
-                words = rest
-                header[name[1:]] = self.number, words
-            elif name[0] == "@" or words is None:
-                raise self._error(
-                    f"expected one each of @{', @'.join(_SECTIONS)} and then @model, "
-                    f"but found {line[:60]!r}."
-                )
-            else:
-                words += line.split()
-        else:
-            raise self._error("the file ends without an @model line.")
-        for name in "type", "nr_states":
-            if name not in header:
-                raise self._error(f"@{name} must come before @model.")
-        for name, allowed in ("type", ("MDP", "DTMC")), ("value_type", ("double", "rational")):
-            number, words = header.get(name, (0, [allowed[0]]))
-            if (value := " ".join(words)).lower() not in map(str.lower, allowed):
-                choices = " or ".join(allowed)
-                raise self._error(f"@{name} must be {choices}, not {value[:60]!r}.", number)
-        if "parameters" in header and header["parameters"][1]:
-            raise self._error("give the parameters values first.", header["parameters"][0])
-        return header
-
-    def _count(self, header: dict[str, tuple[int, list[str]]], name: str) -> int:
-        number, words = header[name]
-        if not re.fullmatch(_INDEX, text := " ".join(words)):
-            raise self._error(f"@{name} needs one whole number, not {text[:60]!r}.", number)
-        return int(text)
-
-    def _value(self, text: str) -> float:
-        """The float nearest to a decimal or a fraction."""
-        if match := _NUMBER.fullmatch(text):
-            try:
-                value = float(text) if match[1] else int(match[2]) / int(match[3])
-            except (ZeroDivisionError, OverflowError):
-                value = math.inf
-            if math.isfinite(value):
-                return value
-        raise self._error(f"expected a number such as 0.25, 1e-6 or 1/3, not {text[:60]!r}.")
-
-    def _reward(self, text: str | None) -> float:
-        if text is None:
-            return 0.0
-        rewards = [self._value(part.strip()) for part in text.split(",")]
-        self.reward_models.add(len(rewards))
-        return rewards[0]
-
-    def _state(self, index: str, rewards: str | None, labels: str) -> None:
-        self._end_state()
-        state = len(self.row_start)
-        if int(index) != state:
-            raise self._error(f"states must come in order: expected state {state}, not {index}.")
-        if state >= self.declared_states:
-            raise self._error(f"state {state} is one too many: @nr_states is {state}.")
-        self.row_start.append(self._rows)
-        self.state_line, self.state_reward = self.number, self._reward(rewards)
-        for label in re.findall(_LABEL, labels):
-            self.labelled.setdefault(label.strip('"'), []).append(state)
-
-    def _action(self, name: str, rewards: str | None) -> None:
-        if not self.row_start:
-            raise self._error("an action must follow a 'state' line.")
-        self._end_action()
-        self.row, self.action_line, self.action_name = {}, self.number, name
-        self.row_reward.append(self.state_reward + self._reward(rewards))
-
-    def _edge(self, successor: int, text: str) -> None:
-        if self.row is None:
-            raise self._error("a successor must follow an 'action' line.")
-        if successor >= self.declared_states:
-            raise self._error(
-                f"there is no state {successor}: @nr_states is {self.declared_states}."
-            )
-        probability = self._value(text)
-        if probability >= sys.float_info.min:
-            self.row[successor] = self.row.get(successor, 0.0) + probability
-        elif re.match(r"[^eE/]*[1-9]", text):
-            # Dropping a positive one, however small, could turn a certain risk into none.
-            rule = "is negative" if text[0] == "-" else "is too small for a float (2.3e-308)"
-            raise self._error(f"the probability {text[:60]} of {self._where()} {rule}.")
-
-    def _where(self) -> str:
-        return f"state {len(self.row_start) - 1}, action {self.action_name[:60]}"
-
-    def _end_action(self) -> None:
-        if self.row is None:
+        if packing not in ("gz", "xz"):
+            file.writelines(lines)
             return
-        total = sum(self.row.values())
-        if abs(total - 1) > _SUM_TOLERANCE:
-            raise self._error(
-                f"the probabilities of {self._where()} sum to {total:.12g}, but must sum to 1 "
-                f"(within {_SUM_TOLERANCE:g}; fractions such as 1/3 are exact).",
-                self.action_line,
-            )
-        if abs(total - 1) <= len(self.row) * sys.float_info.epsilon:
-            total = 1.0
-        self.successor.extend(self.row)
-        self.probability.extend(probability / total for probability in self.row.values())
-        self.edge_start.append(len(self.successor))
-        self.row = None
-        if len(self.successor) > self.limits.max_edges:
-            raise self._too_large(f"{self.limits.max_edges:,} edges", "--max-edges")
+        # Storm unpacks only a tar archive.
+        mode: Any = f"w|{packing}"
+        with tempfile.TemporaryFile() as plain, tarfile.open(fileobj=file, mode=mode) as archive:
+            plain.writelines(lines)
+            member = tarfile.TarInfo("model.drn")
+            member.size = plain.tell()
+            plain.seek(0)
+            archive.addfile(member, plain)
 
-    def _end_state(self) -> None:
-        self._end_action()
-        if self.row_start and self.row_start[-1] == self._rows:
-            raise self._error(
-                f"state {len(self.row_start) - 1} has no action. Give it one that stays there.",
-                self.state_line,
-            )
 
-    def _graph(self) -> JointGraph:
-        states = len(self.row_start)
-        starts = np.unique(np.array(self.labelled.pop("init", []), np.int32))
-        if not len(starts):
-            raise InputError(f"{self.path} has no start state. Give one the label init.")
-        kind = np.full(states, EXPANDED, np.int8)
-        for label, value in _KINDS.items():
-            kind[self.labelled.pop(label, [])] = value
-        counts = np.diff([*self.row_start, self._rows])
-        kept_rows = np.repeat(kind == EXPANDED, counts)
-        sizes = np.diff(self.edge_start)
-        kept_edges = np.repeat(kept_rows, sizes)
-        counts[kind != EXPANDED] = 0
-        actions = max(int(counts.max()), 1)
-        if states * max(actions, len(self.labelled) // 4) > self.limits.max_edges:
-            limit = f"{self.limits.max_edges:,} pairs of a state and an action or label"
-            raise self._too_large(limit, "--max-edges")
-        labels = np.zeros((states, len(self.labelled)), bool)
-        for column, members in enumerate(self.labelled.values()):
-            labels[members, column] = True
-        numbers = np.arange(actions, dtype=np.int32)
-        reward = np.repeat(self.row_reward, sizes)[kept_edges, None]
-        return JointGraph(
-            agents=(AGENT,),
-            action_counts=(actions,),
-            label_names=tuple(self.labelled),
-            states=np.arange(states, dtype=np.int32)[:, None],
-            kind=kind,
-            labels=labels,
-            starts=starts,
-            start_weights=np.full(len(starts), 1 / len(starts)),
-            choice=np.where(numbers < counts[:, None], numbers, np.int32(-1)),
-            row_start=np.append(0, np.cumsum(counts)),
-            edge_start=np.append(0, np.cumsum(sizes[kept_rows])),
-            successor=np.asarray(self.successor, np.int32)[kept_edges],
-            probability=np.asarray(self.probability)[kept_edges],
-            reward=reward.astype(np.float32) if self.reward_models == {1} else None,
-        )
+@contextmanager
+def _opened(path: str | Path) -> Iterator[TextIO]:
+    """The file's text, unpacked as it is read."""
+    name = repr(str(path))
+    with file_errors("read the DRN file", path), ExitStack() as stack:
+        file: Any = stack.enter_context(Path(path).open("rb"))
+        try:
+            # Not by the name, since stormpy writes plain text under any.
+            if packer := _PACKERS.get(file.peek(2)[:2]):
+                file = unpacked = stack.enter_context(packer.open(file))
+                is_tar = file.read(262)[257:] == b"ustar"
+                file.seek(0)
+                if is_tar:
+                    archive = stack.enter_context(tarfile.open(fileobj=file, mode="r:"))
+                    member = archive.next()
+                    if member is None or not member.isfile():
+                        raise tarfile.ReadError
+                    file = archive.extractfile(member)
+            yield stack.enter_context(io.TextIOWrapper(file, "utf-8-sig"))
+            if packer:
+                unpacked.read(2**20)  # past a tar's padding, to the checksum
+        except UnicodeDecodeError:
+            raise InputError(f"The DRN file {name} is not UTF-8 text. Save it as UTF-8.") from None
+        except (EOFError, gzip.BadGzipFile, lzma.LZMAError, tarfile.TarError, zlib.error):
+            raise InputError(f"Cannot unpack {name}: it is damaged or cut off.") from None
 
 
 def _text(graph: JointGraph, probability: np.ndarray) -> Iterator[str]:
@@ -295,7 +132,7 @@ def _text(graph: JointGraph, probability: np.ndarray) -> Iterator[str]:
     for state in range(graph.state_count):
         labels = ["init"] * (state in starts)
         labels += [names[i] for i in np.flatnonzero(graph.labels[state])]
-        labels += [label for label, kind in _KINDS.items() if graph.kind[state] == kind]
+        labels += [label for label, kind in KINDS.items() if graph.kind[state] == kind]
         yield " ".join([f"state {state}{no_reward}", *labels]) + "\n"
         rows = []
         for row in range(graph.row_start[state], graph.row_start[state + 1]):
@@ -313,7 +150,7 @@ def _text(graph: JointGraph, probability: np.ndarray) -> Iterator[str]:
 
 def _identifiers(labels: tuple[str, ...]) -> list[str]:
     """Distinct plain names. A label that is one already keeps it, unless DRN reserves it."""
-    reserved = {"init", *_KINDS}
+    reserved = {"init", *KINDS}
     taken, names = {*reserved, *labels}, []
     for label in labels:
         name = label

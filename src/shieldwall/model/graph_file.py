@@ -7,19 +7,30 @@ from typing import Any
 import numpy as np
 
 from shieldwall.errors import InputError
-from shieldwall.files import read_archive, write_archive
+from shieldwall.files import check_output, read_archive, write_archive
+from shieldwall.model import drn
 from shieldwall.model.graph import JointGraph
 
 FORMAT_VERSION = 1
 
 
-def write_graph(graph: JointGraph, path: str | Path) -> None:
-    """Write the whole graph, or export it for Storm if the name ends in .drn."""
-    if Path(path).suffix.lower() == ".drn":
-        from shieldwall.model.drn import write_drn
+def check_graph_output(path: str | Path) -> None:
+    """Refuses a place that `write_graph` would refuse."""
+    if drn.is_drn(path):
+        drn.check_drn_output(path)
+    else:
+        check_output(path, "graph")
 
-        write_drn(graph, path)
+
+def write_graph(graph: JointGraph, path: str | Path) -> None:
+    """Write the whole graph, or export it for Storm if the name ends in .drn (.gz, .xz).
+
+    It replaces only a file of the same kind.
+    """
+    if drn.is_drn(path):
+        drn.write_drn(graph, path)
         return
+    check_graph_output(path)
     parts = {field.name: getattr(graph, field.name) for field in fields(graph)}
     if graph.names is not None:
         parts["names"] = [repr(name) for name in graph.names]
@@ -30,10 +41,9 @@ def write_graph(graph: JointGraph, path: str | Path) -> None:
 
 def load_graph(path: str | Path) -> JointGraph:
     """Read a graph from `write_graph`, or a DRN file. States' names come back as text."""
-    if Path(path).suffix.lower() == ".drn":
-        from shieldwall.model.drn import read_drn
-
-        return read_drn(path)
+    if drn.is_drn(path):
+        return drn.read_drn(path)
+    drn.refuse_model_source(path)
     header, arrays = read_archive(path, "graph", FORMAT_VERSION)
     try:
         parts = {k: tuple(v) if isinstance(v, list) else v for k, v in header["graph"].items()}

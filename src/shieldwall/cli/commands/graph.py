@@ -21,12 +21,15 @@ def graph(
     as_json: Json = False,
 ) -> None:
     """Explore a task's joint graph: all of it, or as far as the violations of --formula."""
+    from shieldwall.model.graph_file import check_graph_output, write_graph
+
+    if out is not None:
+        check_graph_output(out)
     task = open_task(name, settings)
 
     from shieldwall.logic.monitor import Monitor
     from shieldwall.model.explore import explore
     from shieldwall.model.graph import FRONTIER, TERMINAL
-    from shieldwall.model.graph_file import write_graph
     from shieldwall.timing import stopwatch
 
     stop = None

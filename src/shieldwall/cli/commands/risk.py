@@ -34,7 +34,9 @@ def risk(
     as_json: Json = False,
 ) -> None:
     """Bound the least chance of being unsafe, from the worst start state."""
-    if name.lower().endswith(".drn"):
+    from shieldwall.model.drn import is_drn
+
+    if is_drn(name):
         show_progress()
     else:
         prepare()
