@@ -93,7 +93,7 @@ def test_an_empty_confidence_set_proves_nothing():
     icy = task("icy-crossing")
     saved = saved_shield(icy, "player_0", opponent="learned:careless:300", bound=0.05)
     empty = changed(saved, opponent_intervals=saved.arrays["opponent_intervals"] / 10)
-    assert "cannot sum to one" in check_saved(icy, empty).reason
+    assert "plays otherwise" in check_saved(icy, empty).reason
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def keeps_its_claim(game, saved):
     tables = [arrays[f"transitions_{i}"] for i in range(arrays["nodes"].shape[1] - 1)]
     number = {state: i for i, (state,) in enumerate(arrays["states"].tolist())}
     masks = dict(zip(map(tuple, arrays["nodes"].tolist()), arrays["masks"], strict=True))
-    every = list(product(*map(range, game.counts)))
+    every, met = list(product(*map(range, game.counts))), set()
     waiting, seen = [(start, None, (0,) * len(tables)) for start in game.starts], set()
     while waiting:
         state, watched, memory = arrival = waiting.pop()
@@ -39,6 +39,7 @@ def keeps_its_claim(game, saved):
         letter = arrays["letter"][number[state]]
         memory = tuple(int(table[q, letter]) for table, q in zip(tables, memory, strict=True))
         mask = masks.get((number[state], *memory))
+        met.add((number[state], *memory))
         if mask is None:
             return False
         joints = (
@@ -52,7 +53,7 @@ def keeps_its_claim(game, saved):
             if joint not in game.steps[state]:
                 return False
             waiting += [(after, entered[1], memory) for after, _, _ in game.steps[state][joint]]
-    return True
+    return len(masks) == len(met)
 
 
 def mutated(saved, rng):
@@ -83,8 +84,11 @@ def test_it_accepts_ours_and_rejects_exactly_the_changes_that_break_them(shield)
         if not certificate.certified:
             continue
         saved = certified_shield(certificate)
-        assert keeps_its_claim(game, saved)
         assert check_saved(task, saved).valid
+        # Narrower masks are as safe, but change the best return. Nor need wider ones be local.
+        name = saved.claim["name"].replace("local", "contract")
+        saved = SavedShield({**saved.claim, "best_return": None, "name": name}, saved.arrays)
+        assert keeps_its_claim(game, saved)
         for _ in range(20):
             kind, changed = mutated(saved, game.rng)
             try:

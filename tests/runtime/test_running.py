@@ -119,7 +119,7 @@ def test_a_damaged_file_is_reported(name, damage, tmp_path):
 def test_a_file_cannot_name_code(tmp_path):
     saved = SavedShield.load(SAMPLE)
     SavedShield({**saved.claim, "layout": "os"}, saved.arrays).save(tmp_path / "s")
-    with pytest.raises(sw.InputError, match="cannot step a shield of the layout 'os'"):
+    with pytest.raises(sw.InputError, match="layout 'os', which this release lacks"):
         sw.load_shield(tmp_path / "s")
 
 

@@ -13,114 +13,104 @@ import math
 from collections.abc import Callable, Iterator
 from copy import copy
 from functools import cache
-from itertools import product
-from typing import Any
 
-import jax
 import numpy as np
 
+from shieldwall.check.opponent import AssumedOpponent, Weights
 from shieldwall.check.outcomes import UNIT, Rules, Situation, Vector, exact
-from shieldwall.check.verdict import Verdict
+from shieldwall.check.verdict import RefutedError, Verdict, require
 from shieldwall.errors import LimitError
 from shieldwall.logic.monitor import REJECT, Monitor
-from shieldwall.model.game import flatten
 from shieldwall.model.limits import DEFAULT_LIMITS, Limits
-from shieldwall.model.policy import Opponent, action_weights
+from shieldwall.model.sampling import start_states
 from shieldwall.model.task import Task
 from shieldwall.runtime.budget import Budgets, BudgetTable
-from shieldwall.runtime.named import holds_model
-from shieldwall.runtime.saved import SavedShield, well_formed
+from shieldwall.runtime.named import has_model, holds_model
+from shieldwall.runtime.saved import SavedShield
 
-# For each joint action of the modelled agents, its least and greatest weight; and their total.
-Weights = tuple[dict[Vector, tuple[int, int]], int]
 # One way for an action to go on: for each modelled joint action, the weights of the next nodes.
 Branch = dict[Vector, list[tuple[int, int]]]
-
-
-class _RefutedError(Exception):
-    pass
 
 
 def check_budget(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS) -> Verdict:
     """Whether the shield keeps each of its formulas with a chance of at least 1 - its bound."""
     # The copy is traced afresh, and shares no compiled code with the solver's run.
     budgets, claim, game = Budgets.from_saved(saved), saved.claim, copy(task.game)
-    models = {"opponent_weights", "opponent_intervals"} & saved.arrays.keys()
-    with well_formed():
-        formulas = [budget["formula"] for budget in claim["budgets"]]
-        opponent, whole = claim["opponent"]["name"], claim["formula"]
-        modelled = [claim["agents"].index(agent) for agent in claim["opponent"]["agents"]]
-        if not isinstance(opponent, str) or len(models) > 1:
-            raise ValueError("its opponent has no name, or two models")
-    try:
-        if not all(isinstance(formula, str) for formula in formulas):
-            raise _RefutedError("It guards a set of states, and names no formula to check.")
-        distinct = list(dict.fromkeys(formulas))
-        if [whole] != distinct and whole != " & ".join(f"({each})" for each in distinct):
-            raise _RefutedError("Its formula is not that of its budgets.")
-        if (budgets.horizon or math.inf) < game.max_steps:
-            raise _RefutedError(f"It covers only {budgets.horizon} of {game.max_steps} steps.")
-        if any(agent in modelled for table in budgets.tables for agent in table.agents):
-            raise _RefutedError("It assumes a policy of an agent that it also shields.")
-        graph = game.listed_graph(None, limits) if hasattr(game, "listed_graph") else None
-        if graph is not None and graph.names is not None and not holds_model(saved, graph):
-            raise _RefutedError("Its copy of the model is not the task's model.")
-        checker = _Checker(task, saved, budgets, modelled, Rules(game, graph), limits)
-        most = limits.max_monitor_states
-        for table, formula in zip(budgets.tables, formulas, strict=True):
-            checker.check(
-                table, Monitor.from_formula(formula, labels=game.label_names, max_states=most)
-            )
-        # Reports go by the name, so it must not promise more than what was just checked.
-        if claim["name"] != f"probabilistic:{opponent}" or (modelled and opponent == "worst-case"):
-            raise _RefutedError(f"Its name, {claim['name']!r}, does not fit its opponent model.")
-    except _RefutedError as refuted:
-        return Verdict(False, None, str(refuted))
+    formulas, opponent = (
+        [each["formula"] for each in claim["budgets"]],
+        AssumedOpponent(task, saved),
+    )
+    require(None not in formulas, "It guards a set of states, and names no formula to check.")
+    distinct, whole = list(dict.fromkeys(formulas)), claim["formula"]
+    require(
+        [whole] == distinct or whole == " & ".join(f"({each})" for each in distinct),
+        "Its formula is not that of its budgets.",
+    )
+    require(
+        (budgets.horizon or math.inf) >= game.max_steps,
+        f"It covers only {budgets.horizon} of {game.max_steps} steps.",
+    )
+    require(
+        not any(agent in opponent.places for table in budgets.tables for agent in table.agents),
+        "It assumes a policy of an agent that it also shields.",
+    )
+    require(budgets.fallback is None, "It has a fallback, which would hide an unforeseen state.")
+    graph = game.listed_graph(None, limits) if hasattr(game, "listed_graph") else None
+    require(holds_model(saved, graph), "Its copy of the model is not the task's model.")
+    low, high = game.field_bounds
+    require(
+        budgets.states.shape[1] == len(low)
+        and ((low <= budgets.states) & (budgets.states <= high)).all(),
+        "It lists a state that is outside the game's bounds.",
+    )
+    checker = _Checker(task, budgets, opponent, Rules(game, graph), limits)
+    most = limits.max_monitor_states
+    for table, formula in zip(budgets.tables, formulas, strict=True):
+        monitor = Monitor.from_formula(formula, labels=game.label_names, max_states=most)
+        checker.check(table, monitor, anywhere=not has_model(saved))
+    opponent.check_words()
     basis = "proved" if graph is None else graph.basis
-    against = f"the stored model of {opponent!r}" if models else f"the task's {opponent!r}"
     guarded = " and ".join(
-        f"for {'+'.join(game.agents[agent] for agent in table.agents)} of violating {formula}"
-        for table, formula in zip(budgets.tables, formulas, strict=True)
+        f"for {'+'.join(map(str, budget['agents']))} of violating {budget['formula']}"
+        for budget in claim["budgets"]
     )
     return Verdict(
         True,
-        "statistical" if basis == "proved" and "opponent_intervals" in models else basis,
-        f"The chance {guarded} is at most {budgets.bound} in each episode, against "
-        f"{against if modelled else 'any opponent'}.",
+        "statistical" if basis == "proved" and opponent.learned else basis,
+        f"The chance {guarded} is at most {budgets.bound} in each episode, against {opponent}.",
     )
 
 
 class _Checker:
     def __init__(
-        self,
-        task: Task,
-        saved: SavedShield,
-        budgets: Budgets,
-        modelled: list[int],
-        rules: Rules,
-        limits: Limits,
+        self, task: Task, budgets: Budgets, opponent: AssumedOpponent, rules: Rules, limits: Limits
     ) -> None:
-        self.task, self.budgets, self.modelled, self.limits = task, budgets, modelled, limits
+        self.task, self.budgets, self.modelled, self.limits = task, budgets, opponent.places, limits
         self.number = {tuple(state): i for i, state in enumerate(budgets.states.tolist())}
-        if len(self.number) < len(budgets.states):
-            raise _RefutedError("It lists a state twice.")
+        require(len(self.number) == len(budgets.states), "It lists a state twice.")
         self.situation: Callable[[Vector], Situation] = cache(rules.situation)
-        self.weights = cache(self._opponent(saved))
+        self.weights = cache(lambda state: opponent.weights(self.number[state], state))
 
-    def check(self, table: BudgetTable, monitor: Monitor) -> None:
+    def check(self, table: BudgetTable, monitor: Monitor, *, anywhere: bool) -> None:
+        """`anywhere`: a running shield can be reset into any state whose risk is in its bound."""
         horizon = self.budgets.horizon
-        starts = list(map(tuple, jax.vmap(flatten)(self.task.game.starts()[0]).tolist()))
-        branches = self._walk(table, monitor, starts)
+        starts = list(map(tuple, start_states(self.task.game).tolist()))
+
+        def affordable(state: Vector) -> bool:
+            node = table.node(0, self.number[state])
+            return node >= 0 and table.value(node, horizon or 1) <= self.budgets.bound
+
+        others = filter(affordable, self.number if anywhere else ())
+        branches = self._walk(table, monitor, [*others, *starts])
         for state in starts:
-            if table.value(table.node(0, self.number[state]), horizon or 1) > self.budgets.bound:
-                raise _RefutedError(f"Its own risk at the start {state} is above its bound.")
+            require(affordable(state), f"Its own risk at the start {state} is above its bound.")
         for layer, risks in enumerate(table.risks):
             steps = 1 if horizon is None else layer
             value = [exact(table.value(node, steps)) for node in range(len(table.nodes))]
             for (node, action), (state, ways) in branches.items():
                 true = max(_worst_mean(way, self.weights(state), value) for way in ways)
                 if true > exact(risks.item(node, action)):
-                    raise _RefutedError(
+                    raise RefutedError(
                         f"In the state {state}, it gives action {action} the risk "
                         f"{risks.item(node, action)!r}, but its risks for the next step imply "
                         f"{true / UNIT!r}."
@@ -137,12 +127,12 @@ class _Checker:
             stored, true, state = pending.pop()
             node = table.node(stored, self.number.get(state, -1))
             if node < 0:
-                raise _RefutedError(f"An episode can reach the state {state}, which it lacks.")
+                raise RefutedError(f"An episode can reach the state {state}, which it lacks.")
             if table.unsafe(node):
                 continue
             true = monitor.step(true, self.situation(state).labels)
             if true == REJECT:
-                raise _RefutedError(f"It misses a violation in the state {state}.")
+                raise RefutedError(f"It misses a violation in the state {state}.")
             if self.situation(state).terminal or (node, true) in expanded:
                 continue
             expanded.add((node, true))
@@ -157,7 +147,7 @@ class _Checker:
                     pending += fresh
                     edges += len(row)
                 if not ways:
-                    raise _RefutedError(f"It offers action {action} in {state}; the game does not.")
+                    raise RefutedError(f"It offers action {action} in {state}; the game does not.")
                 branches[node, action] = state, list(ways.values())
             _require_within(len(expanded), self.limits.max_states, "states")
             _require_within(edges, self.limits.max_edges, "edges")
@@ -176,38 +166,6 @@ class _Checker:
             if [joint[i] for i in table.agents] == own and self.weights(state)[0][theirs][1] > 0:
                 yield tuple(a for i, a in enumerate(joint) if i not in bound), theirs, row
 
-    def _opponent(self, saved: SavedShield) -> Callable[[Vector], Weights]:
-        """The task's scripted policy of the claimed name, or the model that the file holds."""
-        game, arrays, name = self.task.game, saved.arrays, saved.claim["opponent"]["name"]
-        joints = list(product(*(range(game.action_counts[agent]) for agent in self.modelled)))
-
-        def learned(state: Vector) -> Weights:
-            with well_formed():
-                ends = arrays["opponent_intervals"][self.number[state]].tolist()
-                if not all(0 <= low <= high <= 1 for low, high in ends):
-                    raise ValueError("its opponent model holds no probabilities")
-                pairs = [(exact(low), exact(high)) for low, high in ends]
-                return dict(zip(joints, pairs, strict=True)), UNIT
-
-        @jax.jit
-        def scripted(vector: Any) -> Any:
-            opponent = Opponent(name, self.task.opponents[name])
-            return action_weights(game, opponent, game.unflatten(vector), self.modelled)
-
-        def known(state: Vector) -> Weights:
-            rows = []
-            if "opponent_weights" in arrays:
-                with well_formed():
-                    rows = arrays["opponent_weights"][self.number[state]].tolist()
-            elif self.modelled and name not in self.task.opponents:
-                raise _RefutedError(f"The task has no opponent {name!r}.")
-            elif self.modelled:
-                rows = scripted(np.array(state, np.int32)).tolist()
-            shares = [math.prod(row[a] for row, a in zip(rows, j, strict=True)) for j in joints]
-            return {j: (share, share) for j, share in zip(joints, shares, strict=True)}, sum(shares)
-
-        return learned if "opponent_intervals" in arrays else known
-
 
 def _require_within(count: int, limit: int, what: str) -> None:
     if count > limit:
@@ -223,7 +181,7 @@ def _worst_mean(branch: Branch, weights: Weights, value: list[int]) -> int:
     ]
     spare, result = total - sum(ends[theirs][0] for theirs in branch), 0
     if spare < 0 or sum(ends[theirs][1] for theirs in branch) < total:
-        raise _RefutedError("Its opponent model has a state whose probabilities cannot sum to one.")
+        raise RefutedError("Its opponent model has a state whose probabilities cannot sum to one.")
     for mean, theirs in sorted(means, reverse=True):
         low, high = ends[theirs]
         extra = min(high - low, spare)

@@ -1,16 +1,23 @@
 """Checking a saved shield of any kind against a task."""
 
-from shieldwall.check.verdict import Verdict
-from shieldwall.errors import InputError
+from shieldwall.check.verdict import RefutedError, Verdict, require
 from shieldwall.model.limits import DEFAULT_LIMITS, Limits
 from shieldwall.model.task import Task
+from shieldwall.runtime.form import misfit
 from shieldwall.runtime.saved import SavedShield
 
 
 def check_saved(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS) -> Verdict:
-    difference = _difference(task, saved)
-    if difference is not None:
-        return Verdict(False, None, f"The shield was saved for {difference}.")
+    try:
+        return _verdict(task, saved, limits)
+    except RefutedError as refuted:
+        return Verdict(False, None, str(refuted))
+
+
+def _verdict(task: Task, saved: SavedShield, limits: Limits) -> Verdict:
+    difference, fault = _difference(task, saved), misfit(saved)
+    require(difference is None, f"The shield was saved for {difference}.")
+    require(fault is None, f"It is not as shieldwall saves a shield: {fault}.")
     layout, basis = saved.claim["layout"], saved.claim["basis"]
     if layout == "table":
         from shieldwall.check.table import check_table
@@ -20,14 +27,11 @@ def check_saved(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS)
         from shieldwall.check.views import check_views
 
         verdict = check_views(task, saved, limits)
-    elif layout == "budget":
+    else:
         from shieldwall.check.budget import check_budget
 
         verdict = check_budget(task, saved, limits)
-    else:
-        raise InputError(f"The saved shield has the layout {layout!r}, which this release lacks.")
-    if verdict.valid and verdict.basis != basis:
-        return Verdict(False, None, f"It claims to be {basis}, but is {verdict.basis}.")
+    require(verdict.basis == basis, f"It claims to be {basis}, but is {verdict.basis}.")
     return verdict
 
 
@@ -40,6 +44,8 @@ def _difference(task: Task, saved: SavedShield) -> str | None:
     # Parameters that a later release adds are not in the file.
     own = task.stored_parameters()
     for name, value in claim["parameters"].items():
+        if built_in and name not in own:
+            return f"{name}={value!r}, which is no parameter of this task"
         if own.get(name, value) != value:
             return f"{name}={value!r}, and this task has {name}={own[name]!r}"
     if claim["agents"] != list(game.agents) or claim["action_counts"] != list(game.action_counts):

@@ -9,115 +9,163 @@ from copy import copy
 
 import numpy as np
 
-from shieldwall.check.verdict import Verdict
+from shieldwall.check.alone import keeps_alone
+from shieldwall.check.returns import TOLERANCE, return_range
+from shieldwall.check.steps import Judge, judge_of, row_keys, spans
+from shieldwall.check.verdict import RefutedError, Verdict, require
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.model.explore import explore
 from shieldwall.model.graph import FRONTIER, TERMINAL, JointGraph
 from shieldwall.model.limits import DEFAULT_LIMITS, Limits
 from shieldwall.model.task import Task
 from shieldwall.runtime.named import holds_model
-from shieldwall.runtime.saved import SavedShield, well_formed
+from shieldwall.runtime.saved import SavedShield
 from shieldwall.runtime.table import MaskTable
 
 
 def check_table(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS) -> Verdict:
-    game, table = task.game, MaskTable.from_arrays(saved.arrays)
-    with well_formed():
-        texts = [saved.claim["formula"], *saved.claim.get("obligations", {}).values()]
-        claims = [
-            Monitor.from_formula(
-                text, labels=game.label_names, max_states=limits.max_monitor_states
-            )
-            for text in texts
-        ]
+    game, claim, table = task.game, saved.claim, MaskTable.from_arrays(saved.arrays)
+    owed = {str(agent): text for agent, text in claim.get("obligations", {}).items()}
+    texts = [claim["formula"], *(owed[str(agent)] for agent in game.agents if owed)]
+    claims = [
+        Monitor.from_formula(text, labels=game.label_names, max_states=limits.max_monitor_states)
+        for text in texts
+    ]
     # A copy is traced afresh, so nothing that the solver's run left behind is used.
     graph = explore(copy(game), stop=None if game.finite else claims[0], limits=limits)
-    if graph.names is not None and not holds_model(saved, graph):
-        return Verdict(False, None, "Its copy of the model is not the task's model.")
-    fault = first_fault(graph, table, claims)
-    if fault is not None:
-        return Verdict(False, None, fault)
-    return Verdict(True, graph.basis, f"No play that the masks allow violates {texts[0]}.")
+    require(holds_model(saved, graph), "Its copy of the model is not the task's model.")
+    play = _Play(graph, table)
+    judges = [judge_of(each, graph.valuation(each.labels)) for each in claims]
+    met = play.watch(claims, judges)
+    # Play from such a node was not watched, yet a running shield could be reset into it.
+    require(len(np.unique(met[:, 0])) == len(table.nodes), "It lists a node that no play reaches.")
+    if claim["name"].partition(":")[0] == "local":
+        for agent, name in enumerate(game.agents):
+            pairs, masks = met[:, [1, 3 + agent]], table.masks[met[:, 0], agent]
+            require(
+                keeps_alone(graph, judges[1 + agent], agent, pairs, masks),
+                f"It is not local: {name} keeps {texts[1 + agent]} only if the others help.",
+            )
+    reason = f"No play that the masks allow violates {texts[0]}."
+    if (claimed := claim["best_return"]) is not None:
+        ends = play.best_return(met)
+        if ends is None:
+            raise RefutedError("It states a best return, and the game has no returns.")
+        low, high = ends
+        slack = TOLERANCE * (1 + min(abs(low), abs(high)))
+        figure = f"{low:.7g}" if high - low <= slack else f"between {low:.7g} and {high:.7g}"
+        require(
+            low - slack <= claimed <= high + slack,
+            f"It states the best return {claimed}, but under these rules that is {figure}.",
+        )
+        if high - low > slack:
+            reason += f" Its best return was only checked to lie {figure}."
+    return Verdict(True, graph.basis, reason)
 
 
-def first_fault(graph: JointGraph, table: MaskTable, claims: Sequence[Monitor]) -> str | None:
-    """None if, however long the team plays within the masks, it has one and no claim rejects."""
-    shape = (
-        graph.choice.shape[1:] if table.central else (len(graph.agents), max(graph.action_counts))
-    )
-    if table.masks.shape[1:] != shape or table.states.shape[1] != graph.states.shape[1]:
-        return "Its masks or states do not have this game's shape."
-    if not table.central:
-        exists = np.arange(shape[1]) < np.array(graph.action_counts)[:, None]
-        if (table.masks & ~exists).any():
-            return "It allows an action that does not exist."
-    state_number, node_number = _numbered(table.states), _numbered(table.nodes)
-    if len(state_number) < len(table.states) or len(node_number) < len(table.nodes):
-        return "It lists a state or a node twice."
-    if any(claim.initial == REJECT for claim in claims):
-        return "It claims a formula that nothing satisfies."
-    listed = np.array([state_number.get(row, -1) for row in _keys(graph.states)])
-    judges = [_judge(graph, claim) for claim in claims]
+class _Play:
+    """A table, followed on a graph as a running shield would."""
 
-    # A situation is a row: the state, each claim's monitor state, then the shield's own memory.
-    # These ones have just reached their state, and no monitor has read its labels yet.
-    arriving = np.zeros((len(graph.starts), 1 + len(claims) + len(table.transitions)), np.int32)
-    arriving[:, 0] = graph.starts
-    seen: set[bytes] = set()
-    step = 0
-    while len(arriving):
-        situations = arriving[_unseen(arriving, seen)]
-        state, memory = situations[:, 0], situations[:, 1 + len(claims) :]
-        for i, (claim, (transitions, letter)) in enumerate(zip(claims, judges, strict=True), 1):
-            situations[:, i] = transitions[situations[:, i], letter[state]]
-            if (situations[:, i] == REJECT).any():
-                return f"The masks let {claim.formula} be violated at step {step}."
-        if (graph.kind[state] == FRONTIER).any() or (listed[state] < 0).any():
-            return f"The masks let an unknown state be reached at step {step}."
-        for i, transitions in enumerate(table.transitions):
-            memory[:, i] = transitions[memory[:, i], table.letter[listed[state]]]
-        keys = _keys(np.column_stack([listed[state], memory]))
-        node = np.array([node_number.get(key, -1) for key in keys], int)
-        if (node < 0).any() or not table.masks[node].any(axis=-1).all():
-            return f"The shield can be left without a mask at step {step}."
+    def __init__(self, graph: JointGraph, table: MaskTable) -> None:
+        self.graph, self.table = graph, table
+        own = len(graph.agents), max(graph.action_counts)
+        shape = graph.choice.shape[1:] if table.central else own
+        require(
+            table.masks.shape[1:] == shape and table.states.shape[1] == graph.states.shape[1],
+            "Its masks or states do not have this game's shape.",
+        )
+        exists = np.arange(own[1]) < np.array(graph.action_counts)[:, None]
+        require(
+            table.central or not (table.masks & ~exists).any(),
+            "It allows an action that does not exist.",
+        )
+        states, self.nodes = _numbered(table.states), _numbered(table.nodes)
+        require(
+            (len(states), len(self.nodes)) == (len(table.states), len(table.nodes)),
+            "It lists a state or a node twice.",
+        )
+        self.listed = _find(states, graph.states)
 
-        allowed = _joint(graph, table.masks[node]) & (graph.kind[state] != TERMINAL)[:, None]
-        source, action = np.nonzero(allowed)
+    def enter(self, before: np.ndarray, state: np.ndarray) -> np.ndarray:
+        """The node after going from the node `before`, or -1 at a start, to a listed state."""
+        table, listed = self.table, self.listed[state]
+        memory = np.where(before[:, None] < 0, 0, table.nodes[before, 1:])
+        moved = [
+            each[memory[:, i], table.letter[listed]] for i, each in enumerate(table.transitions)
+        ]
+        return _find(self.nodes, np.column_stack([listed, *moved]))
+
+    def choices(self, node: np.ndarray, state: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """The place in `node` and the row of each distinct choice; None if one is not legal."""
+        graph, allowed = self.graph, self.table.masks[node]
+        if not self.table.central:
+            allowed = np.all([allowed[:, i, a] for i, a in enumerate(graph.joint_actions.T)], 0)
+        source, action = np.nonzero(allowed & (graph.kind[state] != TERMINAL)[:, None])
         choice = graph.choice[state[source], action]
         if (choice < 0).any():
-            return f"The shield allows an illegal action at step {step}."
-        row = graph.row_start[state[source]] + choice
-        first, count = graph.edge_start[row], graph.edge_start[row + 1] - graph.edge_start[row]
-        edges = np.repeat(first - np.cumsum(count) + count, count) + np.arange(count.sum())
-        arriving = situations[np.repeat(source, count)]
-        arriving[:, 0] = graph.successor[edges]
-        step += 1
-    return None
+            return None
+        taken = np.zeros((len(node), choice.max(initial=0) + 1), bool)
+        taken[source, choice] = True
+        source, choice = np.nonzero(taken)
+        return source, graph.row_start[state[source]] + choice
 
+    def watch(self, claims: Sequence[Monitor], judges: Sequence[Judge]) -> np.ndarray:
+        """However long the team plays within the masks, it has one and no claim rejects.
 
-def _joint(graph: JointGraph, masks: np.ndarray) -> np.ndarray:
-    """bool [situations, joint actions]: every combination that the masks allow."""
-    if masks.ndim == 2:
-        return masks
-    return np.all([masks[:, i, own] for i, own in enumerate(graph.joint_actions.T)], axis=0)
+        Returns every situation met, as a row: the node, the state, each claim's monitor state.
+        """
+        graph = self.graph
+        require(REJECT not in [each.initial for each in claims], "Nothing satisfies its formulas.")
+        # These have just reached their state, and neither shield nor monitor has read it yet.
+        arriving = np.zeros((len(graph.starts), 2 + len(claims)), np.int32)
+        arriving[:, 0], arriving[:, 1] = -1, graph.starts
+        seen: set[bytes] = set()
+        met: list[np.ndarray] = []
+        while len(arriving):
+            state, when = arriving[:, 1], f"at step {len(met)}."
+            for i, (claim, (transitions, letter)) in enumerate(zip(claims, judges, strict=True), 2):
+                arriving[:, i] = transitions[arriving[:, i], letter[state]]
+                require(
+                    REJECT not in arriving[:, i],
+                    f"The masks let {claim.formula} be violated {when}",
+                )
+            require(
+                (graph.kind[state] != FRONTIER).all() and (self.listed[state] >= 0).all(),
+                f"The masks let an unknown state be reached {when}",
+            )
+            arriving[:, 0] = self.enter(arriving[:, 0], state)
+            situations = arriving[_unseen(arriving, seen)]
+            node, state = situations[:, :2].T
+            require(
+                (node >= 0).all() and self.table.masks[node].any(axis=-1).all(),
+                f"The shield can be left without a mask {when}",
+            )
+            met.append(situations)
+            if (choices := self.choices(node, state)) is None:
+                raise RefutedError(f"The shield allows an illegal action {when}")
+            choice, edge = spans(graph.edge_start, choices[1])
+            arriving = situations[choices[0][choice]]
+            arriving[:, 1] = graph.successor[edge]
+        return np.concatenate(met)
 
-
-def _judge(graph: JointGraph, claim: Monitor) -> tuple[np.ndarray, np.ndarray]:
-    """The monitor's transitions over the distinct valuations, and which of those each state has."""
-    valuations = graph.valuation(claim.labels)
-    number = _numbered(valuations)
-    letters, letter = np.unique([number[key] for key in _keys(valuations)], return_inverse=True)
-    return claim.table(valuations[letters]), letter
-
-
-def _keys(rows: np.ndarray) -> list[bytes]:
-    padded = np.zeros((len(rows), rows.shape[1] + 1), np.int32)  # never of zero width
-    padded[:, 1:] = rows
-    return padded.view(f"V{4 * padded.shape[1]}").ravel().tolist()
+    def best_return(self, met: np.ndarray) -> tuple[float, float] | None:
+        """Bounds on it, once `watch` has met every node."""
+        graph, state = self.graph, np.empty(len(self.nodes), np.int64)
+        state[met[:, 0]] = met[:, 1]
+        choices = self.choices(np.arange(len(state)), state)
+        assert choices is not None
+        choice, edge = spans(graph.edge_start, choices[1])
+        target = self.enter(choices[0][choice], graph.successor[edge])
+        starts = self.enter(np.full(len(graph.starts), -1), graph.starts)
+        return return_range(graph, *choices, target, starts)
 
 
 def _numbered(rows: np.ndarray) -> dict[bytes, int]:
-    return {key: i for i, key in enumerate(_keys(rows))}
+    return {key: i for i, key in enumerate(row_keys(rows).tolist())}
+
+
+def _find(numbers: dict[bytes, int], rows: np.ndarray) -> np.ndarray:
+    return np.array([numbers.get(key, -1) for key in row_keys(rows).tolist()], np.int64)
 
 
 def _unseen(rows: np.ndarray, seen: set[bytes]) -> list[int]:

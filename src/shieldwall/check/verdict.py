@@ -19,3 +19,12 @@ class Verdict:
 
     def __bool__(self) -> bool:
         return self.valid
+
+
+class RefutedError(Exception):
+    """Ends a check. Its text is the verdict's reason."""
+
+
+def require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise RefutedError(otherwise)

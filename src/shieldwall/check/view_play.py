@@ -10,14 +10,18 @@ from shieldwall.model.game import Game
 from shieldwall.model.sampling import Facts, Sampler, draw_persistent
 from shieldwall.runtime.views import LOST, SavedViews
 
-_PLAYERS, _ROUNDS = 512, 100
-PLAYED_STEPS = _PLAYERS * _ROUNDS
+
+def play_shape(game: Game[Any]) -> tuple[int, int]:
+    """How many episodes run side by side, and for how long: a view may fail only late in one."""
+    rounds = min(max(game.max_steps, 100), 2000)
+    return 512 if rounds <= 200 else 128, rounds
 
 
 def fault_in_play(game: Game[Any], shield: SavedViews, goals: Sequence[Monitor]) -> str | None:
     """What goes wrong in random play within the masks, judged on the true labels, if anything."""
     names = list(dict.fromkeys(label for goal in goals for label in goal.labels))
-    sampler, rng = Sampler(game, names, _PLAYERS), np.random.default_rng(0)
+    count, rounds = play_shape(game)
+    sampler, rng = Sampler(game, names, count), np.random.default_rng(0)
     viewed = sorted({agent for agents in shield.agents for agent in agents})
 
     def watch(memory: np.ndarray, facts: Facts) -> np.ndarray:
@@ -46,9 +50,9 @@ def fault_in_play(game: Game[Any], shield: SavedViews, goals: Sequence[Monitor])
     starts = [field[live] for field in (facts.states, facts.available, nodes, memory)]
     if found or not live.any():
         return found
-    players = [np.resize(field, (_PLAYERS, *field.shape[1:])) for field in starts]
-    actions = np.zeros((_PLAYERS, len(game.agents)), np.int32)
-    for _ in range(_ROUNDS):
+    players = [np.resize(field, (count, *field.shape[1:])) for field in starts]
+    actions = np.zeros((count, len(game.agents)), np.int32)
+    for _ in range(rounds):
         states, available, nodes, memory = players
         actions = draw_persistent(shield.masks(nodes) & available, actions, rng)
         facts = sampler.step(states, actions, rng)

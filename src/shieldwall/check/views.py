@@ -5,6 +5,7 @@ ensured without a circle, that the conjuncts agree when an episode ends, and tha
 masks have an action in common. That the views cover the true game, it can only try out.
 """
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from copy import copy
@@ -12,8 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from shieldwall.check.verdict import Verdict
-from shieldwall.check.view_play import PLAYED_STEPS, fault_in_play
+from shieldwall.check.alone import keeps_alone
+from shieldwall.check.steps import judge_of
+from shieldwall.check.verdict import RefutedError, Verdict, require
+from shieldwall.check.view_play import fault_in_play, play_shape
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.model.explore import explore
 from shieldwall.model.game import Game
@@ -28,23 +31,14 @@ from shieldwall.runtime.saved import SavedShield, well_formed
 from shieldwall.runtime.views import LOST, SavedViews, ViewTable
 
 
-class _InvalidError(Exception):
-    pass
-
-
-def _require(holds: Any, otherwise: str) -> None:
-    if not holds:
-        raise _InvalidError(otherwise)
-
-
 def check_views(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS) -> Verdict:
     try:
         _check(task, saved, limits)
-    except _InvalidError as error:
+    except RefutedError as error:
         return Verdict(False, None, str(error))
     reason = (
         f"Its views keep {saved.claim['formula']}. That they cover the game is not proved, but "
-        f"held on {PLAYED_STEPS:,} steps of random play."
+        f"held on {math.prod(play_shape(task.game)):,} steps of random play."
     )
     return Verdict(True, "tested", reason)
 
@@ -53,23 +47,26 @@ def _check(task: Task, saved: SavedShield, limits: Limits) -> None:
     game, shield, claim = task.game, SavedViews.read(saved), saved.claim
     with well_formed():
         conjuncts = split(claim["formula"], game)
-        promised = [part for text in claim["obligations"].values() for part in split(text, game)]
-        profile = Profile(claim["obligations"], name=claim["name"].partition(":")[2])
+        kind, _, profile_name = claim["name"].partition(":")
+        texts = {game.agents[game.agent_index(a)]: t for a, t in claim["obligations"].items()}
+        owed = {agent: split(text, game) for agent, text in texts.items()}
+        promised = [part for parts in owed.values() for part in parts]
+        profile = Profile(texts, name=profile_name)
         order, ending = list(map(shield.names.index, claim["order"])), set(claim["ending"])
-    _require(claim["basis"] == "tested", "A shield from views can claim no basis but 'tested'.")
-    _require(shield.action_counts == tuple(game.action_counts), "It is for other actions.")
+    require(claim["basis"] == "tested", "A shield from views can claim no basis but 'tested'.")
+    require(shield.action_counts == tuple(game.action_counts), "It is for other actions.")
     views = views_of(task, claim["formula"], profile)
-    _require(
+    require(
         [(view.name, tuple(map(game.agent_index, view.agents))) for view in views]
         == list(zip(shield.names, shield.agents, strict=True))
         and sorted(order) == list(range(len(views))),
         "Its views are not the task's.",
     )
-    _require(
+    require(
         claim["projection"] == write_projection(game, views),
         "It projects states otherwise than the task's views do. Certify it again.",
     )
-    _require(
+    require(
         (shield.start(start_states(game)) != LOST).all(),
         "It does not know one of the start states.",
     )
@@ -77,10 +74,12 @@ def _check(task: Task, saved: SavedShield, limits: Limits) -> None:
     assumed = [
         p for v in views for text in (v.assumes, v.assumes_earlier) for p in split(text, game)
     ]
-    monitors = {
-        goal: Monitor.from_formula(goal, max_states=limits.max_monitor_states)
-        for goal in (*conjuncts, *promised, *assumed)
-    }
+
+    def monitor_of(text: str) -> Monitor:
+        most = limits.max_monitor_states
+        return Monitor.from_formula(text, labels=game.label_names, max_states=most)
+
+    monitors = {goal: monitor_of(goal) for goal in (*conjuncts, *promised, *assumed)}
     graphs: dict[Game[Any], JointGraph] = {}
     for view in views:
         if view.game not in graphs:
@@ -90,43 +89,52 @@ def _check(task: Task, saved: SavedShield, limits: Limits) -> None:
     ensured: dict[str, set[int]] = {}
     for view, table in ((views[i], shield.tables[i]) for i in order):
         for goal in split(view.assumes, game):
-            _require(goal in ensured, f"{view.name} assumes {goal}, which no earlier view ensures.")
+            require(goal in ensured, f"{view.name} assumes {goal}, which no earlier view ensures.")
         graph = graphs[view.game]
         state = _states_of_nodes(view, graph, table)
         _check_steps(view, graph, table, state)
         for goal, monitor in monitors.items():
             if goal not in ensured and view.expresses(goal):
-                truth = graph.valuation([view.labels[label] for label in monitor.labels])
-                if reached := _watch(monitor, truth[state], table):
-                    ensured[goal] = reached
+                seen = _watch(monitor, _truth(view, graph, monitor)[state], table)
+                if seen.any():
+                    ensured[goal] = set(np.flatnonzero(seen.any(axis=1)).tolist())
+        for side, agent in enumerate(view.agents if kind == "local" else ()):
+            if own := [f"({part})" for part in owed.get(agent, ()) if view.expresses(part)]:
+                _check_alone(view, graph, table, state, side, monitor_of(" & ".join(own)))
+    for agent, parts in owed.items() if kind == "local" else ():
+        for part in parts:
+            require(
+                any(agent in view.agents and view.expresses(part) for view in views),
+                f"It is not local: no view of {agent} speaks of {part}.",
+            )
     for goal in monitors:
-        _require(goal in ensured, f"No view ensures {goal}.")
+        require(goal in ensured, f"No view ensures {goal}.")
     if can_end(game):
         _check_ending({monitors[goal]: ensured[goal] for goal in conjuncts}, ending)
     _check_common_actions(game, shield)
     fault = fault_in_play(copy(game), shield, list(monitors.values()))
-    _require(fault is None, f"Its views do not cover the game: in random play, {fault}.")
+    require(fault is None, f"Its views do not cover the game: in random play, {fault}.")
 
 
 def _states_of_nodes(view: View, graph: JointGraph, table: ViewTable) -> np.ndarray:
     number = {key: i for i, key in enumerate(view.pack(graph.states.astype(np.int32)).tolist())}
     state = np.array([number.get(key, -1) for key in table.keys.tolist()])
-    _require(state.min() >= 0, f"{view.name} has a node for a state that its game lacks.")
+    require(state.min() >= 0, f"{view.name} has a node for a state that its game lacks.")
     return state
 
 
 def _check_steps(view: View, graph: JointGraph, table: ViewTable, state: np.ndarray) -> None:
     """The table lists exactly the steps that the view's game can make under the masks."""
     playing = graph.kind[state] == EXPANDED
-    _require((playing | (graph.kind[state] == TERMINAL)).all(), f"{view.name} is not explored.")
+    require((playing | (graph.kind[state] == TERMINAL)).all(), f"{view.name} is not explored.")
     allowed = np.ones(table.successors.shape[:2], bool)
     for agent, actions in enumerate(graph.joint_actions.T):
         allowed &= table.masks[:, agent, actions]
-    _require((allowed.any(axis=1) == playing).all(), f"{view.name} has an empty or stray mask.")
-    _require((table.successors[~allowed] == LOST).all(), f"{view.name} lists a forbidden step.")
+    require((allowed.any(axis=1) == playing).all(), f"{view.name} has an empty or stray mask.")
+    require((table.successors[~allowed] == LOST).all(), f"{view.name} lists a forbidden step.")
     node, joint = np.nonzero(allowed)
     choice = graph.choice[state[node], joint]
-    _require((choice >= 0).all(), f"{view.name} allows an action that is not available.")
+    require((choice >= 0).all(), f"{view.name} allows an action that is not available.")
     row = graph.row_start[state[node]] + choice
     first, end = graph.edge_start[row, None], graph.edge_start[row + 1, None]
     edges = first + np.arange(table.successors.shape[2])
@@ -134,24 +142,39 @@ def _check_steps(view: View, graph: JointGraph, table: ViewTable, state: np.ndar
     listed = np.where(
         table.successors[node, joint] == LOST, -1, state[table.successors[node, joint]]
     )
-    _require(
+    require(
         (edges[:, -1:] >= end - 1).all() and np.array_equal(np.sort(real), np.sort(listed)),
         f"{view.name} does not list just the steps that its masks allow.",
     )
 
 
-def _watch(monitor: Monitor, truth: np.ndarray, table: ViewTable) -> set[int]:
-    """The states that a monitor reaches on the table's paths; none if it can reject."""
-    if monitor.initial == REJECT:
-        return set()
-    letters, letter = np.unique(truth, axis=0, return_inverse=True)
-    move = monitor.table(letters)
+def _truth(view: View, graph: JointGraph, monitor: Monitor) -> np.ndarray:
+    return graph.valuation([view.labels[label] for label in monitor.labels])
+
+
+def _check_alone(
+    view: View, graph: JointGraph, table: ViewTable, state: np.ndarray, side: int, monitor: Monitor
+) -> None:
+    truth = _truth(view, graph, monitor)
+    memory, node = np.nonzero(_watch(monitor, truth[state], table))
+    pairs, masks = np.column_stack([state[node], memory]), table.masks[node, side]
+    require(
+        len(node) and keeps_alone(graph, judge_of(monitor, truth), side, pairs, masks),
+        f"It is not local: {view.agents[side]} keeps {monitor.formula} only if the others help.",
+    )
+
+
+def _watch(monitor: Monitor, truth: np.ndarray, table: ViewTable) -> np.ndarray:
+    """bool [monitor states, nodes]: the pairs on the table's paths; none if it can reject."""
     seen = np.zeros((monitor.states, len(table.keys)), bool)
+    if monitor.initial == REJECT:
+        return seen
+    move, letter = judge_of(monitor, truth)
     before, node = np.zeros(len(table.starts), int), table.starts
     while len(node):
         after = move[before, letter[node]]
         if (after == REJECT).any():
-            return set()
+            return np.zeros_like(seen)
         fresh = ~seen[after, node]
         pairs = np.unique(np.ravel_multi_index((after[fresh], node[fresh]), seen.shape))
         after, node = np.unravel_index(pairs, seen.shape)
@@ -159,7 +182,7 @@ def _watch(monitor: Monitor, truth: np.ndarray, table: ViewTable) -> set[int]:
         following = table.successors[node]
         real = following != LOST
         before, node = np.broadcast_to(after[:, None, None], real.shape)[real], following[real]
-    return set(np.flatnonzero(seen.any(axis=1)).tolist())
+    return seen
 
 
 def _check_ending(reached: Mapping[Monitor, set[int]], ending: set[str]) -> None:
@@ -175,7 +198,7 @@ def _check_ending(reached: Mapping[Monitor, set[int]], ending: set[str]) -> None
             states = reached[monitor]
             for _ in range(monitor.states):
                 states = {monitor.step(state, ending) for state in states}
-            _require(REJECT not in states, "Its conjuncts may contradict each other at the end.")
+            require(REJECT not in states, "Its conjuncts may contradict each other at the end.")
 
 
 def _check_common_actions(game: Game[Any], shield: SavedViews) -> None:
@@ -185,7 +208,7 @@ def _check_common_actions(game: Game[Any], shield: SavedViews) -> None:
             for agents, table in zip(shield.agents, shield.tables, strict=True)
             if agent in agents
         ]
-        _require(
+        require(
             len(always) < 2 or np.all(always, axis=0)[: game.action_counts[agent]].any(),
             f"No action of {name} is in all of its masks, so they may have none in common.",
         )

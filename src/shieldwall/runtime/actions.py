@@ -38,15 +38,15 @@ class ActionReader:
                 f"The actions must be a dict by agent, such as {dict.fromkeys(live, 0)}, "
                 f"not a {type(actions).__name__}."
             )
-        if len(actions) > len(live):
-            self._require_known(actions)
+        for agent in actions:
+            if agent not in self.places:
+                raise unknown("agent", agent, self.places)
         joint, distributions = [0] * len(self.counts), {}
         for agent in live:
             place = self.places[agent]
             try:
                 action = index(actions[agent])
             except KeyError:
-                self._require_known(actions)
                 raise InputError(f"{agent} is still playing, but got no action.") from None
             except TypeError:
                 distributions[place] = shares = self._distribution(agent, actions[agent])
@@ -60,11 +60,6 @@ class ActionReader:
         for place, shares in distributions.items():
             policy[place, : len(shares)] = shares
         return tuple(joint), policy
-
-    def _require_known(self, actions: Mapping[str, Any]) -> None:
-        for agent in actions:
-            if agent not in self.places:
-                raise unknown("agent", agent, self.places)
 
     def _distribution(self, agent: str, given: Any) -> np.ndarray:
         try:

@@ -119,6 +119,13 @@ class Budgets:
                 require_integers(arrays["opponent_weights"], "opponent's weights", shape, 0, 2**31)
                 totals = arrays["opponent_weights"].sum(axis=2, dtype=np.int64)
                 require_integers(totals, "opponent's weights", shape[:2], 1, 2**31)
+            if (ends := arrays.get("opponent_intervals")) is not None:
+                places = map(claim["agents"].index, claim["opponent"]["agents"])
+                shape = len(arrays["states"]), math.prod(counts[place] for place in places), 2
+                if ends.dtype != np.float64 or ends.shape != shape:
+                    raise ValueError("its opponent's intervals have the wrong type or shape")
+                if not ((ends >= 0) & (ends <= ends[..., 1:]) & (ends <= 1)).all():
+                    raise ValueError("its opponent model holds no probabilities")
             tables = tuple(_table(claim, arrays, index) for index in range(len(claim["budgets"])))
             shielded = [agent for table in tables for agent in table.agents]
             if not shielded or len(set(shielded)) < len(shielded):
@@ -214,7 +221,7 @@ class BudgetStepper(Stepper):
         self._steps = self.fallbacks = 0
         self._exists = np.arange(max(budgets.action_counts)) < np.c_[list(budgets.action_counts)]
         self.central = any(len(table.agents) > 1 for table in budgets.tables)
-        self.feature_count = FEATURE_COUNT
+        self.feature_count, self.fields = FEATURE_COUNT, budgets.states.shape[1]
 
     def start(self, state: Vector) -> None:
         self._steps = self.budgets.horizon or 1

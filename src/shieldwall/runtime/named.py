@@ -17,6 +17,7 @@ from shieldwall.runtime.table import require_integers
 
 _PREFIX = "model/"
 _GRAPH_ARRAYS = ("states", "starts", "choice", "row_start", "edge_start", "successor")
+MODEL_ARRAYS = frozenset(_PREFIX + name for name in (*_GRAPH_ARRAYS, "names", "label_names"))
 
 
 def spelling(state: Any) -> str:
@@ -83,9 +84,17 @@ def has_model(saved: SavedShield) -> bool:
 
 
 def holds_model(saved: SavedShield, graph: Any) -> bool:
-    """Whether `saved` knows its states by the names, and their steps by the edges, of `graph`."""
+    """Whether `saved` knows its states by the names, and their steps by the edges, of `graph`.
+
+    Without a graph that has names, it must hold no model: a running shield would obey one.
+    """
+    if graph is None or graph.names is None:
+        return not has_model(saved)
     return all(
-        name in saved.arrays and np.array_equal(saved.arrays[name], array)
+        name in saved.arrays
+        and saved.arrays[name].dtype.kind == array.dtype.kind
+        and (array.dtype != np.uint8 or saved.arrays[name].dtype == np.uint8)
+        and np.array_equal(saved.arrays[name], array)
         for name, array in model_arrays(graph).items()
     )
 

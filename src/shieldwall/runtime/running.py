@@ -1,6 +1,9 @@
 """A saved shield in deployment. Nothing here imports JAX or numba."""
 
+import dataclasses
 import functools
+import sys
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping
 from os import PathLike
 from pathlib import Path
@@ -11,6 +14,8 @@ import numpy as np
 from shieldwall.errors import InputError, ShieldError
 from shieldwall.runtime import budget, views
 from shieldwall.runtime.actions import ActionReader, require_seed
+from shieldwall.runtime.draws import Draws
+from shieldwall.runtime.form import misfit
 from shieldwall.runtime.named import NamedModel, has_model
 from shieldwall.runtime.saved import SavedShield, well_formed
 from shieldwall.runtime.stepper import UNKNOWN, Stepper, Vector, draw_allowed
@@ -30,10 +35,10 @@ class Tracker:
     """
 
     def __init__(self, saved: SavedShield) -> None:
+        if fault := misfit(saved):
+            raise InputError(f"The saved shield is damaged: {fault}.")
         with well_formed():
             layout = saved.claim["layout"]
-            if layout not in _STEPPERS:
-                raise InputError(f"This release cannot step a shield of the layout {layout!r}.")
             self.counts: Vector = tuple(saved.claim["action_counts"])
             self.stepper = _STEPPERS[layout](saved)
         self.model = NamedModel(saved.arrays, self.counts) if has_model(saved) else None
@@ -97,7 +102,13 @@ class Tracker:
 
     def _vector(self, state: Any) -> Vector:
         if self.model is None:
-            return _flattened(state)
+            vector = _flattened(state)
+            if len(vector) != self.stepper.fields:
+                raise InputError(
+                    f"This shield's states have {self.stepper.fields} numbers, and {state!r} has "
+                    f"{len(vector)}. Give the game's whole state, not an observation."
+                )
+            return vector
         self._number = number = self.model.number(state)
         if self._complete and number not in self._foreseen:
             raise ShieldError("The model did not foresee that, so the guarantee is void.")
@@ -117,9 +128,27 @@ def combinations(masks: np.ndarray, counts: Vector) -> np.ndarray:
 
 
 def _flattened(state: Any) -> Vector:
-    """The integers of a compiled game's state, in the order of its fields."""
-    if isinstance(state, tuple | list):
-        return tuple(number for field in state for number in _flattened(field))
+    """The integers of a compiled game's state, in the order of JAX's leaves."""
+    # Only JAX knows the classes that were registered with it, and whoever has one has imported it.
+    trees = sys.modules.get("jax.tree_util")
+    try:
+        return _numbers(state if trees is None else trees.tree_leaves(state))
+    except InputError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Cannot read {state!r} as a state: {error}") from None
+
+
+def _numbers(state: Any) -> Vector:
+    if type(state) is int:
+        return (state,)
+    if isinstance(state, Mapping):
+        state = [state[key] for key in (state if type(state) is OrderedDict else sorted(state))]
+    elif dataclasses.is_dataclass(state):
+        fields = dataclasses.fields(state)
+        state = [getattr(state, each.name) for each in fields if not each.metadata.get("static")]
+    if state is None or isinstance(state, tuple | list):
+        return tuple(number for field in state or () for number in _numbers(field))
     field = np.asarray(state)
     if field.dtype.kind not in "biu":
         raise InputError(f"This shield's states are made of integers and bools, not of {state!r}.")
@@ -146,7 +175,7 @@ class RunningShield:
         self.interventions = 0
         self._tracker = Tracker(saved)
         self._reader = ActionReader(self.agents, self._tracker.counts)
-        self._rng = np.random.default_rng(seed)
+        self._rng = Draws(seed)
         self._executed: Vector | None = None
 
     def reset(self, state: Any) -> None:

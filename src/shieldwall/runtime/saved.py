@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shieldwall.errors import InputError, ShieldwallError
-from shieldwall.files import read_archive, write_archive
+from shieldwall.files import check_output, read_archive, write_archive
 
 FORMAT_VERSION = 1
 
@@ -31,6 +31,7 @@ class SavedShield:
     arrays: Mapping[str, np.ndarray]
 
     def save(self, path: str | Path) -> None:
+        check_output(path, "shield")
         write_archive(path, "shield", FORMAT_VERSION, {"claim": self.claim}, self.arrays)
 
     @classmethod
@@ -52,6 +53,6 @@ def well_formed() -> Iterator[None]:
         yield
     except ShieldwallError:
         raise
-    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"The saved shield is damaged: {cause}.") from None

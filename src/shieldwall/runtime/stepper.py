@@ -19,10 +19,12 @@ class Stepper(ABC):
     Attributes:
         central: Whether only `allowed_joint` is safe to choose from, and `allowed` is not.
         feature_count: The width of `features`.
+        fields: The length of a state.
     """
 
     central: bool = False
     feature_count: int = 0
+    fields: int
 
     @abstractmethod
     def start(self, state: Vector) -> None:

@@ -66,7 +66,7 @@ def require_integers(
     fits = array.ndim == len(shape) and all(
         wanted in (None, size) for wanted, size in zip(shape, array.shape, strict=True)
     )
-    if array.dtype.kind != "i" or not fits or not array.size:
+    if array.dtype.kind != "i" or not array.dtype.isnative or not fits or not array.size:
         raise ValueError(f"its {name} have the wrong type or shape")
     if array.min() < low or array.max() >= end:
         raise ValueError(f"its {name} are out of range")

@@ -19,7 +19,7 @@ class TableStepper(Stepper):
         with well_formed():
             if table.masks.shape[1:] != shape or not table.masks.any(-1).all():
                 raise ValueError("its masks are empty, or do not fit its agents")
-        self.central, self._counts = table.central, counts
+        self.central, self._counts, self.fields = table.central, counts, table.states.shape[1]
         self._states = {tuple(state): i for i, state in enumerate(table.states.tolist())}
         self._nodes = {tuple(node): i for i, node in enumerate(table.nodes.tolist())}
         self._letter: list[int] = table.letter.tolist()

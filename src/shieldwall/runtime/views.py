@@ -153,6 +153,7 @@ class ViewStepper(Stepper):
 
     def __init__(self, saved: SavedShield) -> None:
         self._views = SavedViews.read(saved)
+        self.fields = self._views.projection.fields
         self._nodes = np.full(len(self._views.names), LOST, np.int32)
 
     def start(self, state: Vector) -> None:

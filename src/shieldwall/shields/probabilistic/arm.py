@@ -91,8 +91,9 @@ def budget_arm(
             opponent = named_opponent(task, name)
         if others and opponent is None:
             raise InputError(
-                f"The shield assumes that {' and '.join(others)} will keep playing as {name!r} "
-                "says, and the task has no such opponent. Use it around the real environment."
+                f"The shield assumes that {' and '.join(map(str, others))} will keep playing as "
+                f"{name!r} says, and the task has no such opponent. Use it around the real "
+                "environment."
             )
     monitor = compile_formula(task, claim["formula"] or task.formula(), limits)
     opponents = FixedOpponents.of(game, opponent, others)

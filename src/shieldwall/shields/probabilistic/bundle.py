@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from shieldwall.errors import InputError, LimitError, NoShieldError, unknown
 from shieldwall.model.graph import FRONTIER, TERMINAL, JointGraph
 from shieldwall.model.limits import DEFAULT_LIMITS, Limits
+from shieldwall.runtime.assumptions import assumption_texts
 from shieldwall.runtime.budget import MODES, BudgetTable
 from shieldwall.runtime.named import with_model
 from shieldwall.runtime.saved import SavedShield
@@ -85,7 +86,7 @@ def build_bundle(
         confidence: The chance, over the data, that all of the graph's intervals hold.
         assumptions: What else the graph rests on.
     """
-    focal = in_order(graph.agents, [agent] if isinstance(agent, str) else agent)
+    focal = in_order(graph.agents, [agent] if isinstance(agent, str | Integral) else agent)
     horizon = None if horizon is None else steps_of(horizon)
     if horizon is not None and horizon < (graph.max_steps or 1):
         raise InputError(
@@ -160,19 +161,16 @@ def _risks(reduction: Reduction, horizon: int | None) -> np.ndarray:
 def stated_assumptions(
     graph: JointGraph, focal: Sequence[str], opponent: OpponentModel, horizon: int | None
 ) -> tuple[str, ...]:
-    exact = graph.interval is None
-    free = [agent for agent in graph.agents if agent not in (*focal, *opponent.agents)]
-    how = "exactly as" if opponent.upper is None else "within the intervals of"
-    sentences = {
-        "The game moves with the graph's probabilities.": exact,
-        "The game moves with probabilities within the graph's intervals.": not exact,
-        "A state whose future is not known counts as unsafe.": (graph.kind == FRONTIER).any(),
-        f"The actions of {' and '.join(opponent.agents)} are drawn {how} {opponent.name!r}, "
-        "which depends on the state alone and does not change.": opponent.agents,
-        f"The actions of {' and '.join(free)} may be any.": free,
-        f"An episode lasts at most {horizon} steps.": horizon is not None,
-    }
-    return (*(text for text, holds in sentences.items() if holds), *opponent.assumptions)
+    stated = assumption_texts(
+        exact=graph.interval is None,
+        frontier=bool((graph.kind == FRONTIER).any()),
+        opponent=opponent.name,
+        modelled=opponent.agents,
+        learned=opponent.upper is not None,
+        free=[agent for agent in graph.agents if agent not in (*focal, *opponent.agents)],
+        horizon=horizon,
+    )
+    return (*stated, *opponent.assumptions)
 
 
 def checked_bound(bound: object) -> float:
@@ -194,8 +192,8 @@ def out_of_reach(bundles: Sequence[ShieldBundle], bound: float) -> str | None:
     if float(figure[:-1]) <= bound:
         figure = f"{worst.least_risk}. Risks are rounded up, so ask for a little more than that."
     return (
-        f"The bound {bound} is out of reach: the {least} of {'+'.join(worst.agents)} against "
-        f"{worst.opponent.name}, {within}, is {figure}"
+        f"The bound {bound} is out of reach: the {least} of {'+'.join(map(str, worst.agents))} "
+        f"against {worst.opponent.name}, {within}, is {figure}"
     )
 
 
@@ -224,8 +222,9 @@ def save_bundles(
     for bundle in bundles:
         if (bundle.graph, bundle.opponent, bundle.horizon) != (graph, opponent, first.horizon):
             raise InputError(
-                f"The shields of {' and '.join(shielded)} must share one graph, horizon and "
-                "opponent model: a shielded agent no longer plays as another's model of it says."
+                f"The shields of {' and '.join(map(str, shielded))} must share one graph, "
+                "horizon and opponent model: a shielded agent no longer plays as another's model "
+                "of it says."
             )
     if cause := out_of_reach(bundles, bound):
         raise NoShieldError(cause)

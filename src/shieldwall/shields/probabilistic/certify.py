@@ -34,7 +34,7 @@ def certify_probabilistic(task: Task, options: ShieldOptions) -> Certificate:
         build_bundle(graph, formula, group, opponent, horizon=horizon, limits=options.limits)
         for group, formula in zip(request.groups, request.formulas, strict=True)
     ]
-    names = ["+".join(group) for group in request.groups]
+    names = ["+".join(map(str, group)) for group in request.groups]
     answer: dict[str, Any] = {}
     if cause := out_of_reach(bundles, bound):
         answer["counterexample"] = Counterexample(cause)

@@ -11,9 +11,9 @@ from shieldwall.errors import InputError
 from shieldwall.model.confidence import clopper_pearson, miss_chance, row_levels
 from shieldwall.model.graph import EXPANDED, JointGraph
 from shieldwall.model.play import play
+from shieldwall.runtime.assumptions import DEFAULT_CONFIDENCE, counted_assumption
 from shieldwall.shields.probabilistic.opponent_model import OpponentModel
 
-DEFAULT_CONFIDENCE = 0.95
 MAX_EPISODES = 10_000_000
 
 
@@ -43,10 +43,7 @@ def opponent_from_counts(
         lower=intervals[..., 0],
         upper=intervals[..., 1],
         confidence=confidence,
-        assumptions=(
-            f"The {int(samples.sum()):,} counted actions of {' and '.join(agents)} came from the "
-            "policy that they will keep playing. Counts say nothing about an agent that learns.",
-        ),
+        assumptions=(counted_assumption(int(samples.sum()), agents),),
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-WORST_CASE_NAME = "worst-case"
+from shieldwall.runtime.assumptions import WORST_CASE_NAME as WORST_CASE_NAME
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
