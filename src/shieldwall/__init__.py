@@ -22,6 +22,7 @@ _EXPORTS = {
     ),
     "api.risk": ("risk",),
     "api.training": ("open_run", "train"),
+    "api.views": ("probe_views",),
     "errors": (
         "FormulaError",
         "InputError",
@@ -47,7 +48,6 @@ _EXPORTS = {
     "runtime.running": ("load_shield",),
     "shields.certificate": ("Certificate",),
     "shields.probabilistic.cache": ("SHIELD_SEMANTICS_VERSION",),
-    "shields.views.certify": ("probe_views",),
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOME)

@@ -18,6 +18,7 @@ from shieldwall.api.learning import shield_bundle as shield_bundle
 from shieldwall.api.risk import risk as risk
 from shieldwall.api.training import open_run as open_run
 from shieldwall.api.training import train as train
+from shieldwall.api.views import probe_views as probe_views
 from shieldwall.errors import FormulaError as FormulaError
 from shieldwall.errors import InputError as InputError
 from shieldwall.errors import LimitError as LimitError
@@ -44,4 +45,3 @@ from shieldwall.shields.certificate import Certificate as Certificate
 from shieldwall.shields.probabilistic.cache import (
     SHIELD_SEMANTICS_VERSION as SHIELD_SEMANTICS_VERSION,
 )
-from shieldwall.shields.views.certify import probe_views as probe_views

@@ -7,14 +7,16 @@ from dataclasses import fields
 from typing import Any
 
 from shieldwall.errors import InputError
+from shieldwall.model.edits import current
 from shieldwall.model.game import Game
+from shieldwall.model.identity import digest
 from shieldwall.model.limits import Limits
 from shieldwall.model.task import Task
 from shieldwall.shields.options import ShieldOptions
 from shieldwall.tasks.registry import BUILT_IN, load_task
 
 _KEPT_TASKS = 8
-_recent: dict[str, Task] = {}
+_recent: dict[str, tuple[Task, str]] = {}
 _LIMITS = tuple(field.name for field in fields(Limits))
 _OPTIONS = (
     *("shield", "formula", "profile", "boxes", "observe_memory", "views"),
@@ -62,10 +64,19 @@ def open_task(
         return loaded
     # Graphs and compiled code are kept for each game object, so equal requests share one.
     key = json.dumps([task, loaded.stored_parameters()], sort_keys=True)
-    _recent[key] = _recent.pop(key, loaded)
+    kept, stamp = _recent.pop(key, (loaded, ""))
+    # An earlier caller may have edited what it was given.
+    if stamp != _stamp(kept) or current(kept.game) is not kept.game:
+        kept = loaded
+    _recent[key] = kept, _stamp(kept)
     if len(_recent) > _KEPT_TASKS:
         del _recent[next(iter(_recent))]
-    return _recent[key]
+    return kept
+
+
+def _stamp(task: Task) -> str:
+    parts = [getattr(task, field.name) for field in fields(task) if field.name != "game"]
+    return digest(parts, list(task.formulas), list(map(id, task.opponents.values())))
 
 
 def _plain(value: Any) -> Any:

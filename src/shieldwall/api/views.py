@@ -4,13 +4,19 @@ from typing import TYPE_CHECKING, Any
 
 from shieldwall.api.keywords import resolve
 from shieldwall.model.task import Task
+from shieldwall.shields.options import ShieldOptions
 
 if TYPE_CHECKING:
     from shieldwall.shields.views.cover import Cover
 
 
 def probe_views(
-    task: str | Task, *, steps: int | None = None, seed: int = 0, **options: Any
+    task: str | Task,
+    options: ShieldOptions | None = None,
+    *,
+    steps: int | None = None,
+    seed: int = 0,
+    **keywords: Any,
 ) -> "Cover":
     """Test that a task's views cover its game, which every shield from views rests on.
 
@@ -19,7 +25,8 @@ def probe_views(
         steps: How many steps to sample, in play under the shield. None tests every step and label
             of the whole graph, which takes an instance small enough to list.
         seed: Of the sampling.
-        options: `formula` and `profile`, on which the views may depend, limits, and parameters.
+        options: The first three of the keywords, as one object.
+        keywords: `formula` and `profile`, on which the views may depend, limits, and parameters.
 
     Returns:
         `covered`; the `counterexample` if not; the `steps` compared; and for each view, how many
@@ -31,5 +38,5 @@ def probe_views(
     """
     from shieldwall.shields.views import certify
 
-    loaded, chosen = resolve(task, options, ("formula", "profile"))
-    return certify.probe_views(loaded, chosen, steps=steps, seed=seed)
+    loaded, chosen = resolve(task, keywords, ("formula", "profile"))
+    return certify.probe_views(loaded, options or chosen, steps=steps, seed=seed)

@@ -11,6 +11,7 @@ import numpy as np
 
 from shieldwall.errors import InputError, LimitError, ShieldwallError, unknown
 from shieldwall.logic.monitor import Monitor
+from shieldwall.model.dtypes import as_written
 from shieldwall.model.explore import explore
 from shieldwall.model.game import Game, flatten
 from shieldwall.model.graph import FRONTIER, JointGraph
@@ -171,7 +172,9 @@ def _shapes(subject: _Subject) -> Iterator[str]:
         "finished": f"bool[{agents}]",
         "legal": f"bool[{agents}, {max(game.action_counts)}]",
     }
-    for name, found in _form(jax.eval_shape(results, state, np.zeros(agents, np.int32))).items():
+    with as_written():
+        shapes = jax.eval_shape(results, state, np.zeros(agents, np.int32))
+    for name, found in _form(shapes).items():
         if found != needed[name]:
             yield f"{name} must give {needed[name]}, and gives {found}."
 
@@ -195,7 +198,7 @@ def _formulas(subject: _Subject) -> Iterator[str]:
             yield f"The alphabet of {agent}: {unknown('label', label, labels)}"
     for profile in task.profiles:
         for agent, formula in profile.obligations.items():
-            subject.game.agent_index(agent)
+            agent = subject.game.agent_named(agent)
             text = task.formula(profile.formula) if formula == GLOBAL else formula
             yield from read(f"In {profile.name}, the obligation of {agent}", text, agent)
 
@@ -227,9 +230,6 @@ def _observations(subject: _Subject) -> Iterator[str]:
         )
         return
     low, high = (np.asarray(bound, np.float32) for bound in subject.game.observation_bounds())
-    for name in ("observe", "global_state"):
-        if facts[name].dtype != np.float32:
-            yield f"{name} must give float32, and gives {facts[name].dtype}."
     yield from subject.any_state(
         lambda m: (
             ~np.isfinite(np.hstack([*m.facts["observe"].swapaxes(0, 1), m.facts["global_state"]]))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from typing import Any
 
 import jax
@@ -11,9 +11,11 @@ import numpy as np
 from jaxtyping import Array
 
 from shieldwall.errors import InputError, users_code
+from shieldwall.model.dtypes import is_ours, uncast
 from shieldwall.model.game import Game, whole_fields
 from shieldwall.model.graph import joint_actions
 from shieldwall.timing import compiling
+from shieldwall.xla import on_cpu, supported
 
 # Steps per call: enough to hide the call, and few enough for the results to stay in cache.
 _STEPS = 2**15
@@ -67,6 +69,11 @@ class Expansion:
 
     def __init__(self, game: Game[Any]) -> None:
         self.game = game
+        if game.overrides_rule("sample_chance") and not game.overrides_rule("chances"):
+            raise InputError(
+                "The game draws with its own sample_chance, but has no chances() that lists what "
+                "may be drawn. A proof must know every outcome."
+            )
         self.packing = Packing(*game.field_bounds)
         self.steps = math.prod(game.action_counts) * game.chance_count()
         self.expand_batch = _batch(self.steps)
@@ -88,7 +95,12 @@ class Expansion:
 
     def describe(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The labels [count, labels] of up to `describe_batch` states, and which are terminal."""
-        labels, terminal = self._describe(_padded(keys, self.describe_batch))
+        labels, terminal, odd = self._describe(_padded(keys, self.describe_batch))
+        for name in (name for name, found in odd.items() if np.any(found)):
+            raise InputError(
+                f"The game's {name} gives a negative number or NaN for a truth, which would count "
+                "as true. On an integer, ~ gives -1 or -2: compare it with == 0."
+            )
         return np.asarray(labels)[: len(keys)], np.asarray(terminal)[: len(keys)]
 
     def expand(self, keys: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -117,8 +129,8 @@ class Expansion:
     def _compile(self, function: Callable[[Array], Any], batch: int) -> Callable[[Any], Any]:
         keys = jax.ShapeDtypeStruct((self.packing.words, batch), np.uint32)
         # The results are read on the host, so another device would only add transfers.
-        with jax.default_device(jax.devices("cpu")[0]):
-            return jax.jit(function).lower(keys).compile(_WIDE_AND_SERIAL)
+        with on_cpu():
+            return jax.jit(function).lower(keys).compile(supported(_WIDE_AND_SERIAL))
 
     def _cases(self) -> tuple[np.ndarray, Any, np.ndarray]:
         """For each of the `steps`: the joint action, the outcome, and the outcome's number."""
@@ -136,16 +148,29 @@ class Expansion:
 
         return jax.tree.map(fill, self.game.unflatten(self.packing.low))
 
-    def _facts(self, key: Array) -> tuple[Array, Array]:
-        state = self._state(key)
-        return self.game.valuation(state), self.game.terminal(state)
+    def _facts(self, key: Array) -> tuple[Array, Array, dict[str, Array]]:
+        game, state, odd = self.game, self._state(key), {}
+        for name in () if is_ours(type(game)) else ("label", "terminal", "finished", "legal"):
+            with uncast(game):
+                truths = getattr(game, name)(state)
+            parts = map(jnp.asarray, truths.values() if name == "label" else [truths])
+            if numbers := [~(part >= 0).all() for part in parts if part.dtype != bool]:
+                odd[name] = jnp.stack(numbers).any()
+        return game.valuation(state), game.terminal(state), odd
 
     def _one_step(self, state: Any, actions: Array, chance: Any, outcome: Array) -> Any:
         # Fields stay apart as scalars, so that the batch is the axis that XLA vectorises.
         game, packing = self.game, self.packing
-        after, rewards = game.step(state, actions, chance)
-        leaves = [jnp.ravel(leaf) for leaf in whole_fields(after)]
-        fields = [leaf[i].astype(jnp.int32) for leaf in leaves for i in range(leaf.size)]
+        with uncast(game):  # a cast could bring a stray value back within the bounds
+            after, rewards = game.step(state, actions, chance)
+            leaves = [jnp.ravel(leaf) for leaf in whole_fields(after)]
+            given = [leaf[i] for leaf in leaves for i in range(leaf.size)]
+            fields, rewards = [field.astype(jnp.int32) for field in given], jnp.asarray(rewards)
+            whole = [
+                (field == own) & ((field >= 0) | (own.dtype.kind == "i"))
+                for field, own in zip(fields, given, strict=True)
+                if not np.can_cast(own.dtype, np.int32)
+            ]
         if len(fields) != len(packing.low) or jnp.shape(rewards) != (len(game.agents),):
             raise InputError(
                 "The game's step must return a state shaped like its bounds, and one reward for "
@@ -153,17 +178,12 @@ class Expansion:
                 f"of shape {jnp.shape(rewards)}."
             )
         weights = jnp.asarray(game.chance_weights(state, actions))
-        if weights.dtype.kind not in "biu" or weights.shape != (game.chance_count(),):
-            raise InputError(
-                f"The game's chance_weights must be {game.chance_count()} integers, one for each "
-                f"outcome. They are {weights.dtype} of shape {weights.shape}."
-            )
         weight = weights[outcome].astype(jnp.int32)
         if len(weights) <= 64:
             # A gather would keep XLA from vectorising all that the weights depend on.
             terms = (jnp.where(outcome == k, each, 0) for k, each in enumerate(weights))
             weight = sum(terms, jnp.int32(0))
-        inside = weight > 0
+        inside = reduce(jnp.logical_and, whole, weight > 0)
         for field, low, high in zip(fields, packing.low, packing.high, strict=True):
             inside &= (field >= int(low)) & (field <= int(high))
         return (

@@ -10,13 +10,21 @@ from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.model import interning
 from shieldwall.model.expansion import expansion_of
 from shieldwall.model.game import Game
-from shieldwall.model.graph import EXPANDED, FRONTIER, TERMINAL, JointGraph, joint_actions
+from shieldwall.model.graph import (
+    EXPANDED,
+    FRONTIER,
+    TERMINAL,
+    JointGraph,
+    joint_actions,
+    joint_count,
+)
 from shieldwall.model.limits import DEFAULT_LIMITS, Limits
 from shieldwall.model.sampling import weighted_starts
 from shieldwall.progress import progress
 
 _FAULTS = {
-    interning.OUT_OF_BOUNDS: "can lead outside the game's bounds, or has a negative weight",
+    interning.OUT_OF_BOUNDS: "can lead outside the game's bounds, or has a negative weight"
+    " or one of 2^31 and more",
     interning.NO_OUTCOME: "has no outcome of positive weight",
     interning.NO_ACTION: "is not legal, nor is any other",
 }
@@ -43,8 +51,8 @@ class Explorer:
 
     def __init__(self, game: Game[Any], stop: Monitor | None, limits: Limits) -> None:
         self.game, self.stop, self.limits = game, stop, limits
-        self._actions = math.prod(game.action_counts)
         _refuse_if_hopeless(game, limits, whole=stop is None or not game.finite)
+        self._actions = joint_count(game.action_counts)
         if stop is not None:
             self._watched = [game.label_names.index(name) for name in stop.labels]
         self._joint = joint_actions(game.action_counts)
@@ -207,8 +215,8 @@ class Explorer:
         small = np.min_scalar_type(-int(max(-low.min(), high.max(), 0)) - 1)
         fields = self._rules.packing.unpack(self._states.keys[:count].T)
         return JointGraph(
-            agents=game.agents,
-            action_counts=game.action_counts,
+            agents=tuple(game.agents),
+            action_counts=tuple(map(int, game.action_counts)),
             label_names=game.label_names,
             states=np.stack([field.astype(small) for field in fields], axis=1),
             kind=self._kind[:count].copy(),
@@ -228,7 +236,7 @@ class Explorer:
 
 def _refuse_if_hopeless(game: Game[Any], limits: Limits, *, whole: bool) -> None:
     """What can be told before anything is compiled."""
-    actions, outcomes = math.prod(game.action_counts), game.chance_count()
+    actions, outcomes = math.prod(map(int, game.action_counts)), game.chance_count()
     states = game.rough_states // 10 if whole else 0
     if states > limits.max_states or states * actions > limits.max_edges:
         raise LimitError(
@@ -236,7 +244,7 @@ def _refuse_if_hopeless(game: Game[Any], limits: Limits, *, whole: bool) -> None
             f"states, of {actions:,} joint actions each. Choose a smaller instance, or raise "
             f"--max-states ({limits.max_states:,}) and --max-edges ({limits.max_edges:,})."
         )
-    if actions * outcomes > max(2**20, limits.max_edges // 32):
+    if joint_count(game.action_counts) * outcomes > max(2**20, limits.max_edges // 32):
         raise LimitError(
             f"The graph is too large to list: each state has {actions:,} joint actions with "
             f"{outcomes:,} outcomes each. That needs --max-edges {32 * actions * outcomes:,} or "

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
+from numbers import Integral
 from typing import Any, Generic, Self, TypeVar
 
 import jax
@@ -12,27 +13,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from shieldwall.errors import InputError, unknown, users_code
-from shieldwall.model.draw import draw_weighted
+from shieldwall.errors import InputError, LimitError, unknown, users_code
+from shieldwall.model import dtypes
+from shieldwall.model.draw import draw_between, draw_weighted, thresholds
+from shieldwall.model.dtypes import flatten as flatten
+from shieldwall.model.dtypes import whole_fields as whole_fields
+from shieldwall.model.limits import MAX_ACTIONS
 
 State = TypeVar("State")
 
+# A start that is rarer than this is too fine for a draw in float32.
+_RARE_START = 2.0**-16
+
 # A key is one label with a scalar, or a family of labels with an array of as many entries.
 Labels = dict[str | tuple[str, ...], Array]
-
-
-def whole_fields(state: Any) -> list[Any]:
-    """The leaves of a state. Floats are refused: cut to integers, they make another game."""
-    leaves = jax.tree.leaves(state)
-    if any(jnp.result_type(leaf).kind not in "biu" for leaf in leaves):
-        kinds = jax.tree.map(lambda leaf: jnp.result_type(leaf).name, state)
-        raise InputError(f"A state holds only integers and booleans, and this one has {kinds}.")
-    return leaves
-
-
-def flatten(state: Any) -> Int[Array, " fields"]:
-    """A state as one vector, the form in which graphs and shields hold it."""
-    return jnp.concatenate([jnp.ravel(leaf).astype(jnp.int32) for leaf in whole_fields(state)])
 
 
 class Game(ABC, Generic[State]):
@@ -40,11 +34,12 @@ class Game(ABC, Generic[State]):
 
     A state is a pytree, usually a NamedTuple, of int32 and bool arrays. Facts about the last step
     belong in it; time does not. Methods that take a state are pure JAX functions of one state.
-    Joint actions are numbered with the last agent's action changing fastest. A game's graph and
-    compiled code are kept with it, so its rules must not change once it is in use.
+    Joint actions are numbered with the last agent's action changing fastest. Whatever types the
+    rules return are cast to those of a state. Once a game is in use its public attributes cannot be
+    set; any other edit of its rules takes effect with the next call that is given the game.
 
     Attributes:
-        agents: The agents' names.
+        agents: The agents' names, or integer ids.
         action_counts: How many actions each agent has.
         max_steps: The time limit of an episode.
         finite: False if the states can be listed only as far as the formula's violations.
@@ -67,6 +62,11 @@ class Game(ABC, Generic[State]):
         for name in ("__eq__", "__hash__"):
             setattr(cls, name, getattr(object, name))
         return super().__new__(cls)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not dtypes.is_ours(cls):
+            setattr(cls, "__getattribute__", dtypes.typed_rule)  # noqa: B010
 
     def __setattr__(self, name: str, value: Any) -> None:
         if self._frozen and not name.startswith("_"):
@@ -115,21 +115,25 @@ class Game(ABC, Generic[State]):
         return len(jax.tree.leaves(self.chances())[0])
 
     def chance_weights(self, state: State, actions: Int[Array, " agents"]) -> Int[Array, " chance"]:
-        """Each outcome's weight. Integers, with a sum below 2^31, keep probabilities exact."""
+        """Each outcome's weight. Integers below 2^31 keep probabilities exact."""
         return jnp.ones(self.chance_count(), jnp.int32)
 
     def sample_chance(self, key: Array, state: State, actions: Int[Array, " agents"]) -> Any:
         """One outcome, drawn by its weight."""
         drawn: Any = 0
         if self.chance_count() > 1:
-            drawn = draw_weighted(key, self.chance_weights(state, actions))
+            drawn = draw_weighted(key, self._checked_weights(state, actions))
         return jax.tree.map(lambda outcomes: jnp.asarray(outcomes)[drawn], self.chances())
 
     def sample_start(self, key: Array) -> State:
         """One start state, drawn by its weight."""
         states, weights = self.starts()
+        weights, count = dtypes.start_weights(weights), len(weights)
         drawn: Any = 0
-        if len(weights) > 1:
+        if weights.min() < weights.sum() * _RARE_START and not dtypes.written.get():
+            ends = thresholds(weights / weights.sum(), np.array([0, count]))
+            drawn = draw_between(key, ends, 0, count, count)
+        elif count > 1:
             totals = jnp.asarray(np.cumsum(weights) / np.sum(weights), jnp.float32)
             drawn = jnp.searchsorted(totals[:-1], jax.random.uniform(key), side="right")
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[drawn], states)
@@ -162,6 +166,40 @@ class Game(ABC, Generic[State]):
 
     def freeze(self) -> None:
         vars(self)["_frozen"] = True
+        if not dtypes.is_ours(type(self)):
+            vars(self).setdefault("_x64", jax.enable_x64.value)
+
+    def forget_derived(self) -> None:
+        """Drop all that was derived from the rules."""
+        for name in ("_x64", "field_bounds", "_bool_fields", "label_names"):
+            vars(self).pop(name, None)
+
+    def check_declarations(self) -> None:
+        for name in ("agents", "action_counts", "max_steps"):
+            if not hasattr(self, name):
+                raise InputError(f"The game must have the attribute {name!r}.")
+        named = all(isinstance(agent, str) or type(agent) is int for agent in self.agents)
+        if not named or len(set(map(str, self.agents))) < len(set(self.agents)):
+            raise InputError(
+                f"The game's agents are {self.agents!r}. Each needs a name or a plain int, and no "
+                "two may be spelt alike."
+            )
+        for count in self.action_counts:
+            if isinstance(count, Integral) and count > MAX_ACTIONS:
+                raise LimitError(
+                    f"An agent has {count:,} actions, and the limit is {MAX_ACTIONS:,}. Merge "
+                    "actions that do the same, or spread one choice over several steps."
+                )
+
+    def overrides_rule(self, rule: str) -> bool:
+        return getattr(getattr(self, rule), "__func__", None) is not getattr(Game, rule)
+
+    def _checked_weights(self, state: State, actions: Array) -> Array:
+        if dtypes.is_ours(type(self)) or dtypes.written.get():
+            return self.chance_weights(state, actions)
+        what, count = "The game's chance_weights", self.chance_count()
+        with dtypes.uncast(self):
+            return dtypes.whole_weights(what, count, self.chance_weights, state, actions)
 
     def available(self, state: State) -> Bool[Array, "agents actions"]:
         """The legal actions that exist for each agent; only action 0 once it has finished."""
@@ -172,26 +210,50 @@ class Game(ABC, Generic[State]):
     def sample_step(
         self, key: Array, state: State, actions: Int[Array, " agents"]
     ) -> tuple[State, Float[Array, " agents"]]:
-        return self.step(state, actions, self.sample_chance(key, state, actions))
+        """Compiled code cannot raise, so weights that are none make the rewards NaN."""
+        after, rewards = self.step(state, actions, self.sample_chance(key, state, actions))
+        trusted = dtypes.is_ours(type(self)) or dtypes.written.get()
+        if (
+            not trusted
+            and self.overrides_rule("chance_weights")
+            and not self.overrides_rule("sample_chance")
+        ):
+            weights = self.chance_weights(state, actions)
+            offered = self.available(state)[np.arange(len(self.agents)), actions].all()
+            faulty = ((weights < 0).any() | ~weights.any()) & offered & ~self.terminal(state)
+            rewards = jnp.where(faulty, np.float32(np.nan), rewards)
+        return after, rewards
 
     def unflatten(self, vector: Any) -> State:
         """The inverse of `flatten`, for numpy or JAX arrays with any leading axes."""
         leaves, structure = jax.tree.flatten(self.bounds()[0])
         fields, offset = [], 0
-        for leaf in map(np.asarray, leaves):
+        for leaf, flag in zip(map(np.asarray, leaves), self._bool_fields, strict=True):
             field = vector[..., offset : offset + leaf.size].reshape(vector.shape[:-1] + leaf.shape)
-            fields.append(field.astype(bool if leaf.dtype == bool else np.int32))
+            fields.append(field.astype(bool if flag else np.int32))
             offset += leaf.size
         return jax.tree.unflatten(structure, fields)
 
     @cached_property
+    def _bool_fields(self) -> list[bool]:
+        return dtypes.flag_fields(self)
+
+    @cached_property
     def field_bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """`bounds`, flattened."""
+        lows, highs = map(whole_fields, self.bounds())
+        if list(map(np.size, lows)) != list(map(np.size, highs)):
+            raise InputError("The game's two bounds must be states of the same shape.")
         low, high = (
-            np.concatenate([np.ravel(leaf) for leaf in whole_fields(bound)]).astype(np.int64)
-            for bound in self.bounds()
+            np.concatenate([np.ravel(leaf).astype(np.float64) for leaf in bound])
+            for bound in (lows, highs)
         )
-        return low, high
+        if low.min(initial=0) < -(2**31) or high.max(initial=0) >= 2**31:
+            raise InputError(
+                f"The game's bounds are too wide: they reach from {low.min():,.0f} to "
+                f"{high.max():,.0f}, and a field has 32 bits. Split it into several."
+            )
+        return low.astype(np.int64), high.astype(np.int64)
 
     @cached_property
     def label_names(self) -> tuple[str, ...]:
@@ -228,6 +290,11 @@ class Game(ABC, Generic[State]):
         return jnp.concatenate(parts) if parts else jnp.zeros(0, bool)
 
     def agent_index(self, agent: str) -> int:
-        if agent not in self.agents:
-            raise unknown("agent", agent, self.agents)
-        return self.agents.index(agent)
+        """An integer id may be given as text, as it is in files and on the command line."""
+        names = list(map(str, self.agents))
+        if str(agent) not in names:
+            raise unknown("agent", agent, names)
+        return names.index(str(agent))
+
+    def agent_named(self, agent: str) -> str:
+        return self.agents[self.agent_index(agent)]

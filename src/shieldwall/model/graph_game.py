@@ -4,20 +4,19 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from shieldwall.errors import InputError
 from shieldwall.logic.monitor import Monitor
+from shieldwall.model.draw import draw_between, thresholds
 from shieldwall.model.game import Game, Labels
 from shieldwall.model.graph import EXPANDED, TERMINAL, JointGraph
 from shieldwall.model.limits import DEFAULT_LIMITS, Limits
 
 DEFAULT_MAX_STEPS = 100
 _ONE_HOT_STATES = 256
-_DRAW_BITS = 62
 
 
 class Listing(NamedTuple):
@@ -42,8 +41,15 @@ class ListedGame(Game[Any]):
     the outcomes can be listed but not drawn. Play ends at a frontier state, as a failure.
     """
 
+    # The limits that `listing` was made under, once it is made.
+    listed_within: Limits | None = None
+
     def listing(self, limits: Limits = DEFAULT_LIMITS) -> Listing:
         raise NotImplementedError
+
+    def forget_derived(self) -> None:
+        for name in ("_x64", "field_bounds", "_bool_fields", "graph", "_tables"):
+            vars(self).pop(name, None)
 
     def listed_graph(
         self, stop: Monitor | None = None, limits: Limits = DEFAULT_LIMITS
@@ -68,8 +74,8 @@ class ListedGame(Game[Any]):
 
     def sample_start(self, key: Array) -> Array:
         starts = self.graph.starts
-        ends = _thresholds(self.graph.start_weights, np.array([0, len(starts)]))
-        return jnp.asarray(starts)[_draw(key, ends, 0, len(starts), len(starts))]
+        ends = thresholds(self.graph.start_weights, np.array([0, len(starts)]))
+        return jnp.asarray(starts)[draw_between(key, ends, 0, len(starts), len(starts))]
 
     def chances(self) -> np.ndarray:
         return np.arange(self.chance_count(), dtype=np.int32)
@@ -89,7 +95,7 @@ class ListedGame(Game[Any]):
                 "not played. Give it probabilities, or shield the real environment with shield_env."
             )
         first, count = self._edges(state, actions)
-        return _draw(key, self._tables.ends, first, count, self.chance_count())
+        return draw_between(key, self._tables.ends, first, count, self.chance_count())
 
     def step(self, state: Array, actions: Array, chance: Array) -> tuple[Array, Array]:
         first, count = self._edges(state, actions)
@@ -149,6 +155,8 @@ class GraphGame(ListedGame):
         max_steps: The time limit, in place of the graph's.
     """
 
+    listed_within = DEFAULT_LIMITS
+
     def __init__(
         self,
         graph: JointGraph,
@@ -205,7 +213,7 @@ def _tables(graph: JointGraph) -> _Tables:
     weight, ends = np.ones(edges + 1), None
     if graph.probability is not None:
         probability = np.append(graph.probability, 1.0)
-        weight, ends = np.ceil(probability * 2**29), _thresholds(probability, edge_start)
+        weight, ends = np.ceil(probability * 2**29), thresholds(probability, edge_start)
 
     available = (graph.choice >= 0).reshape(-1, *graph.action_counts)
     legal = np.zeros((graph.state_count, agents, max(graph.action_counts)), bool)
@@ -229,32 +237,3 @@ def _tables(graph: JointGraph) -> _Tables:
         legal,
         int(sizes.max()),
     )
-
-
-def _thresholds(probability: np.ndarray, edge_start: np.ndarray) -> np.ndarray:
-    """uint32 [edges, 2]: the high and low word of where each edge ends in its row's 2^62 draws."""
-    firsts, sizes = edge_start[:-1], np.diff(edge_start)
-    shares = np.floor(probability * 2.0**_DRAW_BITS).astype(np.uint64)
-    row = np.repeat(np.arange(len(sizes)), sizes)
-    likeliest = np.lexsort((shares, row))[edge_start[1:] - 1]
-    # Sums wrap around modulo 2^64, which leaves the differences exact.
-    shares[likeliest] += np.uint64(2**_DRAW_BITS) - np.add.reduceat(shares, firsts)
-    totals = np.cumsum(shares)
-    ends = totals - (totals - shares)[firsts][row]
-    return np.stack([ends >> 32, ends & 0xFFFFFFFF], axis=-1).astype(np.uint32)
-
-
-def _draw(key: Array, ends: np.ndarray, first: Any, count: Any, widest: int) -> Int[Array, ""]:
-    """A position in the row of `count` edges from `first`: how many of them end before a draw."""
-    position = jnp.int32(0)
-    if widest == 1:
-        return position
-    high, low = jax.random.bits(key, (2,), jnp.uint32)
-    high >>= 64 - _DRAW_BITS
-    table = jnp.asarray(ends)
-    for bit in reversed(range((widest - 1).bit_length())):
-        further = position + (1 << bit)
-        end = table[first + jnp.minimum(further, count) - 1]
-        passed = (end[0] < high) | ((end[0] == high) & (end[1] <= low))
-        position = jnp.where(passed, further, position)
-    return position

@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
+from shieldwall.model.dtypes import MOST_LISTED_CHANCES
 from shieldwall.model.game import Game
 from shieldwall.model.graph_game import ListedGame
 from shieldwall.model.task import Task
@@ -64,9 +65,6 @@ def traced_identity(game: Game[Any]) -> str:
     def move() -> tuple[Any, Any]:
         return _any_state(game), jax.ShapeDtypeStruct((len(game.agents),), np.int32)
 
-    def own(name: str) -> bool:
-        return getattr(getattr(game, name), "__func__", None) is not getattr(Game, name)
-
     def step() -> str:
         chance = jax.eval_shape(lambda *at: game.sample_chance(*at), key, *move())
         return _program(game.step, *move(), chance)
@@ -84,10 +82,10 @@ def traced_identity(game: Game[Any]) -> str:
         lambda: (game.agents, game.action_counts, game.max_steps, game.finite),
         lambda: [np.asarray(leaf, np.int64) for leaf in jax.tree.leaves(game.bounds())],
         lambda: [np.asarray(leaf, np.float64) for leaf in jax.tree.leaves(game.starts())],
-        lambda: own("sample_start") and _program(game.sample_start, key),
-        lambda: own("sample_chance") and _program(game.sample_chance, key, *move()),
+        lambda: game.overrides_rule("sample_start") and _program(game.sample_start, key),
+        lambda: game.overrides_rule("sample_chance") and _program(game.sample_chance, key, *move()),
         step,
-        lambda: listed() if game.chance_count() <= 2**20 else game.chance_count(),
+        lambda: listed() if game.chance_count() <= MOST_LISTED_CHANCES else game.chance_count(),
         *map(of_state, (labels, game.legal, game.finished, game.terminal, game.success)),
         *(of_state(rule, number) for rule in (game.observe, game.global_state)),
     ]

@@ -3,6 +3,8 @@
 import numpy as np
 from numba import njit
 
+from shieldwall.kernels import kernel
+
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 # What `add_rows` can find wrong with a game.
@@ -59,7 +61,7 @@ def _intern(given: np.ndarray, i: int, keys: np.ndarray, slots: np.ndarray, coun
     return number
 
 
-@njit(cache=True)
+@kernel()
 def _intern_all(
     given: np.ndarray, keys: np.ndarray, slots: np.ndarray, count: int
 ) -> tuple[np.ndarray, int]:
@@ -70,7 +72,7 @@ def _intern_all(
     return numbers, count
 
 
-@njit(cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def add_rows(
     available: np.ndarray,
     words: np.ndarray,
@@ -172,7 +174,7 @@ def add_rows(
     return count, FINE, 0, 0
 
 
-@njit(cache=True)
+@kernel()
 def copy_rows(
     owner: np.ndarray,
     row_start: np.ndarray,

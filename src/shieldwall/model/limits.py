@@ -5,6 +5,9 @@ from numbers import Real
 
 from shieldwall.errors import InputError
 
+# Of one agent, and of all together wherever joint actions are listed.
+MAX_ACTIONS, MAX_JOINT_ACTIONS = 2**16, 2**24
+
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:

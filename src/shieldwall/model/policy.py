@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from shieldwall.errors import InputError
+from shieldwall.model.dtypes import game_mode, whole_weights
 from shieldwall.model.game import Game
 
 
@@ -31,14 +31,11 @@ def action_weights(
     """What each of `agents` draws by: its weights on the available actions, or else even ones."""
     available, rows = game.available(state), []
     for agent in agents:
-        given, count = jnp.asarray(opponent.weights(state, agent)), game.action_counts[agent]
-        if given.shape != (count,) or given.dtype.kind not in "iub":
-            raise InputError(
-                f"The opponent {opponent.name!r} gives {game.agents[agent]} {given.dtype} weights "
-                f"of shape {given.shape}. It must give {count} integers, one for each action: "
-                "[1, 4] stands for 20% and 80%."
-            )
-        padded = jnp.pad(given.astype(jnp.int32), (0, available.shape[1] - count))
+        count = game.action_counts[agent]
+        what = f"The weights that the opponent {opponent.name!r} gives {game.agents[agent]}"
+        with game_mode(game):
+            given = whole_weights(what, count, lambda s, i=agent: opponent.weights(s, i), state)
+        padded = jnp.pad(given, (0, available.shape[1] - count))
         kept = jnp.where(available[agent], padded, 0)
         rows.append(jnp.where(kept.any(), kept, available[agent]))
     return jnp.stack(rows)

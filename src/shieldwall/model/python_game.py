@@ -1,7 +1,7 @@
 """A game from plain Python functions."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import is_dataclass
+from dataclasses import is_dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -36,11 +36,12 @@ class PythonGame(ListedGame):
 
     The functions must be pure. On first use they are called for each reachable state and joint
     action, and again for a sample to see that they are; from then on the game runs compiled, from
-    tables. A state is built from numbers, strings, bytes, None, tuples, frozensets, enums and
+    tables. Each later call that is given the game lists it again, so that edits take effect.
+    A state is built from numbers, strings, bytes, None, tuples, frozensets, enums and
     frozen dataclasses. Values by agent are sequences in the order of `agents`, or dicts by name.
 
     Args:
-        agents: Each agent's name and number of actions.
+        agents: Each agent's name, or integer id, and number of actions.
         starts: A list of equally likely start states, or a dict of states to probabilities.
         step: From a state and a tuple of actions to a list of (probability, successor, rewards).
             Probabilities sum to one, or are integer weights. Rewards are by agent, or one for all.
@@ -71,7 +72,7 @@ class PythonGame(ListedGame):
     def __init__(
         self,
         *,
-        agents: Mapping[str, int],
+        agents: Mapping[str, int] | Mapping[int, int],
         starts: Iterable[Hashable] | Mapping[Hashable, float],
         step: OfStep | None = None,
         successors: OfStep | None = None,
@@ -95,6 +96,7 @@ class PythonGame(ListedGame):
                 raise InputError(f"{name} is {value!r}; it must be an integer from 1 to 2^31 - 1.")
         self.agents, self.action_counts = _team(agents)
         self.max_steps, self.finite = int(max_steps), within is None
+        self.check_declarations()
         known = KnownStates()
         shares = start_shares(starts, known)
         if label_names is None:
@@ -126,8 +128,22 @@ class PythonGame(ListedGame):
 
     def listing(self, limits: Limits = DEFAULT_LIMITS) -> Listing:
         if self._listing is None:
-            self._listing = Lister(self._rules, limits).run(self._stop)
+            self.freeze()
+            if not _is_count(self.max_steps):
+                raise InputError(f"max_steps is {self.max_steps!r}; it must be from 1 to 2^31 - 1.")
+            declared = ("agents", "action_counts", "label_names", "max_steps")
+            self._rules = replace(self._rules, **{name: getattr(self, name) for name in declared})
+            known = KnownStates()
+            starts = {known.admit(state): share for state, share in self._rules.starts.items()}
+            rules = replace(self._rules, known=known, starts=starts)
+            self._listing = Lister(rules, limits).run(self._stop)
+            vars(self)["listed_within"] = limits
         return self._listing
+
+    def forget_derived(self) -> None:
+        super().forget_derived()
+        vars(self).pop("observations", None)
+        vars(self).update(_listing=None, listed_within=None)
 
     @cached_property
     def observations(self) -> np.ndarray:
@@ -158,14 +174,15 @@ def _is_count(value: Any) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool) and 1 <= int(value) < 2**31
 
 
-def _team(agents: Mapping[str, int]) -> tuple[tuple[str, ...], tuple[int, ...]]:
+def _team(agents: Mapping[Any, int]) -> tuple[tuple[str, ...], tuple[int, ...]]:
     pairs = agents.items() if isinstance(agents, Mapping) else ()
-    if not pairs or not all(isinstance(name, str) and _is_count(count) for name, count in pairs):
+    if not pairs or not all(isinstance(name, str | Integral) and _is_count(n) for name, n in pairs):
         raise InputError(
             f"agents is {agents!r}. It must give each agent's name and number of actions, "
             "as in {'left': 2, 'right': 3}."
         )
-    return tuple(agents), tuple(map(int, agents.values()))
+    names: list[Any] = [name if isinstance(name, str) else int(name) for name in agents]
+    return tuple(names), tuple(map(int, agents.values()))
 
 
 def _declared_labels(returned: Any) -> list[str]:

@@ -1,7 +1,6 @@
 """Listing the states of a game written in plain Python."""
 
 import itertools
-import math
 import random
 from array import array
 from collections.abc import Callable, Hashable, Sequence
@@ -11,10 +10,10 @@ import numpy as np
 
 from shieldwall.errors import InputError, LimitError
 from shieldwall.logic.monitor import REJECT, Monitor
-from shieldwall.model.graph import EXPANDED, FRONTIER, TERMINAL, JointGraph
+from shieldwall.model.graph import EXPANDED, FRONTIER, TERMINAL, JointGraph, joint_count
 from shieldwall.model.graph_game import Listing
 from shieldwall.model.limits import Limits
-from shieldwall.model.python_rules import Outcomes, Rules
+from shieldwall.model.python_rules import Outcomes, Rules, shown
 from shieldwall.progress import progress
 
 # So many calls are made a second time, to catch functions that draw lots or keep notes.
@@ -31,7 +30,7 @@ class Lister:
             "--max-edges": limits.max_edges,
             "max_calls=": rules.max_calls,
         }
-        self.joint_count = math.prod(rules.action_counts)
+        self.joint_count = joint_count(rules.action_counts)
         self.numbers: dict[Hashable, int] = {}
         self.names: list[Hashable] = []
         self.labels: list[frozenset[str]] = []
@@ -85,7 +84,7 @@ class Lister:
 
     def _require(self, count: int, limit: str, what: str) -> None:
         if count > self.limits[limit]:
-            latest = f" (the latest state is {self.names[-1]!r})" if self.names else ""
+            latest = f" (the latest state is {shown(self.names[-1])})" if self.names else ""
             raise LimitError(
                 f"The game has more than {self.limits[limit]:,} {what}{latest}. Keep time "
                 "and scores out of the state, stop at a formula's violations with within=, or "

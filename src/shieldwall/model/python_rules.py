@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from shieldwall.errors import InputError, unknown
+from shieldwall.errors import InputError, LimitError, unknown
 from shieldwall.runtime.named import spelling
 
 # For each successor, its probability and its rewards times that probability, if they are known.
@@ -20,23 +20,42 @@ Outcomes = dict[Hashable, tuple[float, tuple[float, ...]] | None]
 T = TypeVar("T")
 
 _SUM_TOLERANCE = 1e-9
+_LONGEST_STATE, _ALL_STATES, _MOST_GROWTH = 2**20, 2**29, 2**23
 
 
 class Mistake(Exception):
     """A returned value breaks a rule. `call` says which function returned it, and for what."""
 
 
+def shown(value: Any) -> str:
+    """`repr`, cut to a length that suits a message."""
+    try:
+        text = repr(value)
+    except (RecursionError, ValueError):
+        return "a very large value"
+    return text if len(text) <= 400 else f"{text[:300]} ... {text[-80:]}"
+
+
 def call(role: str, function: Callable[..., Any], read: Callable[[Any], T], *given: Any) -> T:
     """`read(function(*given))`, with any failure reported as that of `role` on `given`."""
     try:
         return read(function(*given))
+    except LimitError:
+        raise
     except Exception as error:
-        what = f"{role}({', '.join(map(repr, given))})"
+        what = f"{role}({', '.join(map(shown, given))})"
         if isinstance(error, Mistake | InputError):
             raise InputError(f"{what} is wrong. {error}") from None
         theirs = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
         place = f" at line {theirs[-1].lineno} of {theirs[-1].filename}" if theirs else ""
         raise InputError(f"{what} failed{place}: {type(error).__name__}: {error}") from error
+
+
+def _overgrown(finding: str) -> LimitError:
+    return LimitError(
+        f"{finding}. Keep histories, time and scores out of the state, or stop at a formula's "
+        "violations with within=."
+    )
 
 
 class KnownStates:
@@ -49,6 +68,27 @@ class KnownStates:
     def __init__(self) -> None:
         self.by_spelling: dict[str, Hashable] = {}
         self._first: dict[Hashable, Hashable] = {}
+        self._characters = self._usual = self._excess = 0
+
+    def _spelled(self, state: Any) -> str:
+        """Limits on the number of states come too late for states that grow in size."""
+        try:
+            text = spelling(state)
+        except (RecursionError, ValueError) as error:
+            if isinstance(error, InputError):
+                raise
+            raise _overgrown("A state is nested too deeply, or holds too large a number") from None
+        self._characters += len(text)
+        if len(text) > _LONGEST_STATE:
+            raise _overgrown(f"A state takes more than {_LONGEST_STATE:,} characters to write")
+        if self._characters > _ALL_STATES:
+            raise _overgrown(f"The states take more than {_ALL_STATES:,} characters to write")
+        # Growth without end: ever more states, each far longer than the first ones.
+        self._usual = max(self._usual, len(text)) if len(self._first) < 8 else self._usual
+        self._excess += max(len(text) - 16 * self._usual - 1024, 0)
+        if self._excess > _MOST_GROWTH:
+            raise _overgrown(f"The states keep growing: the latest takes {len(text):,} characters")
+        return text
 
     def admit(self, state: Any) -> Hashable:
         try:
@@ -58,7 +98,7 @@ class KnownStates:
                 f"The state {state!r} is not hashable. Use tuples in place of lists and arrays."
             ) from None
         except KeyError:
-            first = self.by_spelling.setdefault(spelling(state), state)
+            first = self.by_spelling.setdefault(self._spelled(state), state)
             if first is not state:
                 raise Mistake(
                     f"The states {first!r} and {state!r} hold the same values but are not equal. "
@@ -190,7 +230,9 @@ class Rules:
             values = [returned[agent] for agent in self.agents if agent in returned]
         ordered = isinstance(values, tuple | list) or np.ndim(values) > 0
         if not ordered or not len(values) == len(returned) == len(self.agents):
-            raise Mistake(f"{returned!r} needs one entry for each of {', '.join(self.agents)}.")
+            raise Mistake(
+                f"{returned!r} needs one entry for each of {', '.join(map(str, self.agents))}."
+            )
         return values
 
     def _legal(self, returned: Any) -> list[list[int]]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from shieldwall.errors import InputError, users_code
+from shieldwall.model.dtypes import BAD_STEP, is_ours, start_weights
 from shieldwall.model.game import Game, flatten, whole_fields
 from shieldwall.timing import compiling
 
@@ -27,9 +28,7 @@ class Facts(NamedTuple):
 def weighted_starts(game: Game[Any]) -> tuple[np.ndarray, np.ndarray]:
     """int32 [starts, fields], and their positive float64 weights."""
     states, weights = game.starts()
-    weights = np.asarray(weights, np.float64)
-    if not (len(weights) and (weights > 0).all() and np.isfinite(weights).all()):
-        raise InputError(f"The game needs start states of positive weight, and has {weights}.")
+    weights = start_weights(weights)
     leaves = [np.reshape(leaf, (len(weights), -1)) for leaf in whole_fields(states)]
     fields, (low, high) = np.concatenate(leaves, axis=1), game.field_bounds
     if fields.shape[1] != len(low) or ((fields < low) | (fields > high)).any():
@@ -57,12 +56,15 @@ class Sampler:
     def starts(self) -> Facts:
         starts = start_states(self._game)
         padded = np.resize(starts, (-(-len(starts) // self._batch), self._batch, starts.shape[1]))
-        parts = [self._run(np.uint32(0), states, self._idle, False) for states in padded]
+        parts = [self._run(np.uint32(0), states, self._idle, False)[0] for states in padded]
         return Facts(*map(np.concatenate, zip(*parts, strict=True))).at(slice(len(starts)))
 
     def step(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Facts:
         seed = np.uint32(rng.integers(2**32))
-        return Facts(*map(np.asarray, self._run(seed, states, actions.astype(np.int32), True)))
+        facts, faulty = self._run(seed, states, actions.astype(np.int32), True)
+        if np.any(faulty):
+            raise InputError(BAD_STEP)
+        return Facts(*map(np.asarray, facts))
 
     def _every(self, seed: Any, states: Any, actions: Any, move: Any) -> tuple[Any, ...]:
         keys = jax.random.split(jax.random.key(seed), len(states))
@@ -70,7 +72,10 @@ class Sampler:
 
     def _one(self, key: Any, vector: Any, actions: Any, move: Any) -> tuple[Any, ...]:
         game = self._game
-        moved = flatten(game.sample_step(key, game.unflatten(vector), actions)[0])
+        before = game.unflatten(vector)
+        after, rewards = game.sample_step(key, before, actions)
+        moved = flatten(after)
+        faulty = not is_ours(type(game)) and jnp.isnan(rewards).any() & ~game.terminal(before)
         if moved.shape != vector.shape:
             raise InputError(
                 "The game's step must return a state shaped like its bounds. "
@@ -81,7 +86,8 @@ class Sampler:
         ended = game.terminal(state)
         if jnp.shape(ended) != () or jnp.result_type(ended) != np.bool_:
             raise InputError("The game's terminal must return one bool for the whole team.")
-        return vector, game.valuation(state, self._names), game.available(state) | ended, ended
+        facts = vector, game.valuation(state, self._names), game.available(state) | ended, ended
+        return facts, faulty
 
 
 def draw_actions(masks: np.ndarray, rng: np.random.Generator) -> np.ndarray:

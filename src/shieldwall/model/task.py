@@ -48,8 +48,10 @@ class Task:
     parameters: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for agent in (*self.alphabets, *self.unsafe):
-            self.game.agent_index(agent)
+        for name in ("alphabets", "unsafe"):
+            given = getattr(self, name)
+            if list(given) != (agents := list(map(self.game.agent_named, given))):
+                object.__setattr__(self, name, dict(zip(agents, given.values(), strict=True)))
         for agent, alphabet in self.alphabets.items():
             if isinstance(alphabet, str):
                 raise InputError(f"The alphabet of {agent} must be a list of labels, not one text.")

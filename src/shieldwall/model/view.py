@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,8 @@ import numpy as np
 from shieldwall.errors import InputError, LimitError, unknown, users_code
 from shieldwall.logic.formula import Formula, Op
 from shieldwall.logic.syntax import conjuncts, parse
+from shieldwall.model.dtypes import is_ours
+from shieldwall.model.edits import current
 from shieldwall.model.game import Game, flatten
 from shieldwall.model.profile import Profile
 from shieldwall.model.task import Task
@@ -189,7 +191,7 @@ def split(formula: str, game: Game[Any]) -> tuple[str, ...]:
 
 def can_end(game: Game[Any]) -> bool:
     """Whether an episode may end for good. One that is cut off by the time limit could go on."""
-    return getattr(game.terminal, "__func__", None) is not Game.terminal
+    return game.overrides_rule("terminal")
 
 
 def views_of(task: Task, formula: str, profile: Profile) -> tuple[View, ...]:
@@ -208,6 +210,11 @@ def views_of(task: Task, formula: str, profile: Profile) -> tuple[View, ...]:
         raise InputError(f"The task's views must be a list of one View or more, not {given!r}.")
     if len({view.name for view in views}) < len(views):
         raise InputError(f"Views need different names, not {[view.name for view in views]}.")
+    theirs = {
+        view.game for view in views if not is_ours(type(view.game)) or hasattr(view.game, "listing")
+    }
+    now = {old: new for old in theirs if (new := current(old)) is not old}
+    views = tuple(replace(v, game=now[v.game]) if v.game in now else v for v in views)
     known = dict.fromkeys(game.label_names)
     for view in views:
         for agent in view.agents:

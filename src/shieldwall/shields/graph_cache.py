@@ -1,7 +1,7 @@
 """Explored graphs of built-in tasks, kept on disk: tracing a game takes longer than solving it.
 
-A user's own task is never cached, since nothing tells when its rules change. Nor does the checker
-read this cache.
+A user's own task is never cached: only tracing it tells whether its rules changed. Nor does
+the checker read this cache.
 """
 
 import hashlib
@@ -37,8 +37,10 @@ def use_graph_cache(task: Task) -> None:
             digest.update(source.read_bytes())
     with suppress(InputError, OSError):  # no entry, a damaged one, or nowhere to keep it
         _places[task.game] = cache_folder("graphs") / f"{digest.hexdigest()}.npz"
-        graph = _loaded[task.game] = load_graph(_places[task.game])
-        vars(task.game)["label_names"] = graph.label_names
+        graph, game = load_graph(_places[task.game]), task.game
+        shape = game.agents, game.action_counts, game.max_steps, len(game.field_bounds[0])
+        if (graph.agents, graph.action_counts, graph.max_steps, *graph.states.shape[1:]) == shape:
+            _loaded[game], vars(game)["label_names"] = graph, graph.label_names
 
 
 def cached_graph(game: Game[Any]) -> JointGraph | None:

@@ -49,10 +49,13 @@ def chosen_profile(task: Task, options: ShieldOptions, formula: str) -> Profile:
 
 def obligation_texts(task: Task, profile: Profile, formula: str) -> dict[str, str]:
     """Every agent's obligation, in the game's order. A formula's name stands for the formula."""
-    for agent in profile.obligations:
-        task.game.agent_index(agent)
+    given = {task.game.agent_named(agent): text for agent, text in profile.obligations.items()}
+    if len(given) < len(profile.obligations):
+        raise InputError(
+            f"The profile {profile.name!r} names an agent both as text and as a number."
+        )
     named = {**task.formulas, GLOBAL: formula}
-    texts = {agent: profile.obligations.get(agent, "true") for agent in task.game.agents}
+    texts = {agent: given.get(agent, "true") for agent in task.game.agents}
     return {agent: named.get(text, text) for agent, text in texts.items()}
 
 

@@ -1,17 +1,16 @@
 """Finding a task by name, and giving it its parameters."""
 
 import importlib
-import importlib.util
 import inspect
-import sys
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any, get_type_hints
 
 from shieldwall.errors import InputError, unknown, users_code
 from shieldwall.model.task import Task
+from shieldwall.tasks.files import import_file
 
 # Each is the function `task` of the package of the same name.
 BUILT_IN = {
@@ -52,8 +51,15 @@ def load_task(
         if not isinstance(found, Game):
             raise InputError(f"{name!r} gives a {type(found).__name__}, not a Task or a Game.")
         found = Task(found)
-    found.game.freeze()
-    return replace(found, name=name, parameters={**settings, **found.parameters})
+    if isinstance(spec, str) and spec in BUILT_IN:
+        # These are often a module's constants, and an edit of them would reach every later task.
+        shared = ("formulas", "alphabets", "profiles", "unsafe", "training")
+        own = {part: deepcopy(getattr(found, part)) for part in shared}
+        found = replace(found, opponents=dict(found.opponents), **own)
+    from shieldwall.model.edits import current
+
+    game = current(found.game, found.opponents)
+    return replace(found, game=game, name=name, parameters={**settings, **found.parameters})
 
 
 def _find(spec: str) -> Any:
@@ -64,27 +70,13 @@ def _find(spec: str) -> Any:
         raise InputError(f"Name the task in that file too, as in '{spec}:task'.")
     if not source:
         raise unknown("task", spec, BUILT_IN)
-    load = _import_file if source.endswith(".py") else importlib.import_module
+    load = import_file if source.endswith(".py") else importlib.import_module
     with users_code(f"Loading {source!r}"):
         module = load(source)
     if not hasattr(module, name):
         public = (key for key in vars(module) if not key.startswith("_"))
         raise unknown(f"name in {source}:", name, public)
     return getattr(module, name)
-
-
-def _import_file(source: str) -> ModuleType:
-    path = Path(source).resolve()
-    if not path.is_file():
-        raise InputError(f"There is no file {source!r}.")
-    spec = importlib.util.spec_from_file_location(f"shieldwall_task_{path.stem}", path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    # As when Python runs a script, the file may import its neighbours.
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    spec.loader.exec_module(module)
-    return module
 
 
 def _settings(

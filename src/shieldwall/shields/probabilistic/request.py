@@ -55,13 +55,13 @@ class Request:
 
 def read_request(task: Task, options: ShieldOptions) -> Request:
     """`a+b` among the agents asks for one budget over their joint actions."""
-    agents = task.game.agents
+    agents, names = task.game.agents, list(map(str, task.game.agents))
     if not options.agents and len(agents) > 1:
-        raise InputError(f"Name the agent to protect with --agent: one of {', '.join(agents)}.")
-    groups = tuple(
-        in_order(agents, [name] if name in agents else str(name).split("+"))
-        for name in options.agents or agents
+        raise InputError(f"Name the agent to protect with --agent: one of {', '.join(names)}.")
+    given = (
+        [name] if name in names else name.split("+") for name in map(str, options.agents or names)
     )
+    groups = tuple(in_order(agents, list(map(task.game.agent_named, group))) for group in given)
     protected = in_order(agents, [agent for group in groups for agent in group])
     others = tuple(agent for agent in agents if agent not in protected)
     opponent = named_opponent(task, options.opponent)
@@ -69,7 +69,7 @@ def read_request(task: Task, options: ShieldOptions) -> Request:
         raise InputError(
             f"Every agent is named with --agent, so none is left to play {opponent.name!r}. A "
             "shield changes how its agent plays, so no other shield may assume a policy of it. Use "
-            f"--opponent {WORST_CASE_NAME}, or one budget for all: --agent {'+'.join(protected)}."
+            f"--opponent {WORST_CASE_NAME}, or one budget for all: --agent {'+'.join(names)}."
         )
 
     def unsafe(agent: str) -> str:
