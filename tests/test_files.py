@@ -62,7 +62,7 @@ def test_a_bad_output_is_refused_before_the_task_is_opened(
     Path("loop").symlink_to("loop")
     with pytest.raises(SystemExit, match="2"):
         cli.main([command, "no-such-task", "--out", out])
-    assert re.search("Cannot write|left as it is|value for '--out'", capfd.readouterr().err)
+    assert re.search("Cannot (write|use)|left as it is|value for '--out'", capfd.readouterr().err)
 
 
 @pytest.mark.parametrize(

@@ -202,6 +202,9 @@ def _opened(path: str | Path, kind: str) -> Iterator[tuple[zipfile.ZipFile, dict
                         f"{name} would unpack from {packed:,} bytes to {size:,}, which no "
                         f"shieldwall {kind} file does. It is damaged."
                     )
+                with suppress(AttributeError, ValueError):  # not every system tells
+                    if size > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") > 0:
+                        raise MemoryError
                 if len(set(archive.namelist())) < len(archive.namelist()):
                     raise ValueError
                 yield archive, json.loads(_array(archive, "header.npy").tobytes())
