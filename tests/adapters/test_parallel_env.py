@@ -219,6 +219,16 @@ def test_a_violation_under_a_shield_that_promises_none_is_an_error():
     assert env.violations == 1 and not env.agents
 
 
+def test_a_step_that_gives_no_number_is_an_error(monkeypatch):
+    env = make("none")
+    env.reset(seed=0)
+    report = env._packed.reset(bytes(8), 0)._replace(rewards=(0.0, np.nan))
+    monkeypatch.setattr(env._packed, "step", lambda *_: report)
+    with pytest.raises(sw.InputError, match="not a number"):
+        env.step({"cart": 0, "truck": 0})
+    assert not env.agents
+
+
 def test_programs_that_cannot_be_one_kernel_still_run():
     program = low_latency(lambda x: jnp.sort(x.at[x[:2]].add(10)))
     assert program(np.array([2, 0, 1], np.int32)).tolist() == [0, 11, 12]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from math import isnan
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from shieldwall.adapters.library import Library
 from shieldwall.adapters.masked import Infos, MaskedEnv, StepResult
 from shieldwall.adapters.packed import PackedGame, Report
 from shieldwall.errors import InputError, unknown
+from shieldwall.model.dtypes import BAD_STEP
 from shieldwall.model.graph_game import ListedGame
 from shieldwall.shields.episode import ShieldedGame, require_sound
 from shieldwall.xla import on_cpu
@@ -81,6 +83,9 @@ class GameEnv(MaskedEnv):
     def step(self, actions: Mapping[str, Any]) -> StepResult:
         proposed, policy = self._read(actions)
         report = self._packed.step(self._running(), self._rng.key(), proposed, policy)
+        if any(map(isnan, report.rewards)):
+            self.agents = []
+            raise InputError(BAD_STEP)
         if report.executed != proposed:
             self._count_interventions(proposed, report.executed)
         self._count_step(report.violation)
