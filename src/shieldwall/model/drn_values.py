@@ -30,7 +30,7 @@ def number(text: str) -> float:
             parts = [part for part in match.groups() if part]
             whole = len(parts) == 2 and all(part.lstrip("+-").isdigit() for part in parts)
             top, bottom = map(int if whole else float, [*parts, "1"][:2])
-            value: float = top / bottom  # type: ignore[operator]
+            value: float = top / bottom
         except (ZeroDivisionError, OverflowError, ValueError):
             value = math.inf
         if math.isfinite(value):
