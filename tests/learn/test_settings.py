@@ -35,7 +35,7 @@ def test_the_most_specific_setting_wins():
         ("ippo", {"learning_rat": 1}, "Did you mean 'learning_rate'"),
         ("iql", {"clip": 0.1}, "does not apply to iql, only to ippo, mappo"),
         ("ippo", {"envs": 0}, "whole number from 1 to"),
-        ("ippo", {"envs": 2.0}, "whole number"),
+        ("ippo", {"envs": 2.5}, "whole number"),
         ("ippo", {"envs": True}, "whole number"),
         ("ippo", {"discount": 1.5}, "from 0 to 1"),
         ("ippo", {"discount": "high"}, "must be a number"),

@@ -7,10 +7,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shieldwall.api.opponents import with_opponent
+from shieldwall.api.rules import records_in, tied
 from shieldwall.api.training import build, seed_folders
 from shieldwall.errors import NoShieldError
 from shieldwall.experiments.experiment import Experiment
-from shieldwall.experiments.folder import FAILURES, Failure, Failures, RunFolder, write_stored
+from shieldwall.experiments.folder import (
+    FAILURES,
+    Failure,
+    Failures,
+    RunFolder,
+    check_failures_file,
+    write_stored,
+)
 from shieldwall.experiments.plan import Plan, slug
 from shieldwall.experiments.workers import core_count
 from shieldwall.model.task import Task
@@ -72,11 +80,14 @@ def _with_agent_and_bound(task: Task, options: ShieldOptions) -> ShieldOptions:
 
 def compare(task: Task, plans: Sequence[Plan], seeds: range, out: Path, exact: bool) -> Comparison:
     """Each plan's runs go to a folder of its own in `out`."""
+    check_failures_file(out)
+    known = records_in(out, "*/seed-*")
+    plans = [tied(plan, task, known) for plan in plans]
     places: dict[str, tuple[Plan, dict[int, Path]]] = {}
     for plan in {plan.fingerprint: plan for plan in plans}.values():
         if slug(plan.arm) in places:  # a user's own profile, named like a baseline
             plan = replace(plan, name=f"{plan.arm[:40]}-{plan.fingerprint}")
-        places[slug(plan.arm)] = plan, seed_folders(plan, seeds, out / slug(plan.arm))
+        places[slug(plan.arm)] = plan, seed_folders(task, plan, seeds, out / slug(plan.arm))
     work, missing = {}, []
     with progress("Certifying", len(places)) as advance:
         for done, (plan, paths) in enumerate(places.values(), 1):

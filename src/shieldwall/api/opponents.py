@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from shieldwall.errors import InputError
+from shieldwall.experiments.folder import first_run
+from shieldwall.model.graph_game import ListedGame
 from shieldwall.model.policy import Opponent
 from shieldwall.model.task import Task
 from shieldwall.shields.options import ShieldOptions
@@ -34,6 +36,15 @@ def _is_folder(name: str) -> bool:
         return False
 
 
+def _task_of_run(task: Task, folder: str) -> str | Task:
+    """A policy may come from the same task with other parameters, but not from other rules."""
+    setup = first_run(folder).record.setup
+    if task.name in BUILT_IN:
+        return task.name if setup.rules is None else task
+    varied = setup.task == task.name and setup.parameters != task.stored_parameters()
+    return task.name if varied and ":" in task.name else task
+
+
 def trained_opponent(task: Task, folder: str) -> Opponent:
     """A run's final policy, frozen: in each state it plays as it would if an episode began there.
 
@@ -46,13 +57,15 @@ def trained_opponent(task: Task, folder: str) -> Opponent:
         raise InputError(f"The run in {folder!r} names itself as its opponent.")
     _opening.add(place)
     try:
-        run = open_run(folder, task=task.name if task.name in BUILT_IN else task)
+        run = open_run(folder, task=_task_of_run(task, folder))
     finally:
         _opening.remove(place)
     trainer, env, game = run.experiment.trainer, run.experiment.arm.env, task.game
     if trainer.central:
         raise InputError(f"The run in {folder!r} has one policy for the team, and none per agent.")
     same_states = np.array_equal(env.game.field_bounds, game.field_bounds)
+    if isinstance(game, ListedGame) and isinstance(env.game, ListedGame):
+        same_states = same_states and env.game.graph.names == game.graph.names
     if not same_states or env.game.action_counts != game.action_counts:
         raise InputError(f"The run in {folder!r} has other states or actions than this task.")
 

@@ -12,19 +12,25 @@ from typing import Any
 import jax
 
 from shieldwall.api.keywords import open_task
+from shieldwall.api.rules import records_in, tied
 from shieldwall.api.training import build, seed_folders
 from shieldwall.errors import InputError, NoShieldError, ShieldwallError
 from shieldwall.experiments.experiment import Experiment, write_files
 from shieldwall.experiments.folder import (
     CHECKPOINT,
     FAILURES,
+    RECORD,
     RESULT,
     Failure,
     Failures,
+    Record,
+    Rules,
     RunFolder,
+    check_failures_file,
     write_stored,
 )
 from shieldwall.experiments.plan import Plan, plan_of, seed_range, slug, task_source
+from shieldwall.experiments.rules import compare_rules, rules_of
 from shieldwall.experiments.sweep_file import Cell
 from shieldwall.experiments.workers import in_processes, on_cluster
 from shieldwall.learn.compilation import use_one_thread
@@ -40,6 +46,7 @@ class Job:
         path: Its folder on the machine that runs the sweep.
         home: The sweep file's folder there.
         source: The Python file that defines its task, if one does.
+        rules: Those of a user's task, as the machine that runs the sweep found them.
         files: For a worker that cannot see `path`, what that folder holds; else None.
     """
 
@@ -49,6 +56,7 @@ class Job:
     path: Path
     home: Path
     source: bytes | None
+    rules: Rules | None
     files: Mapping[str, bytes] | None = field(default=None, repr=False)
 
 
@@ -64,9 +72,11 @@ class Tally:
 
 def jobs_of(cells: Sequence[Cell], home: Path, out: Path, trusted: Collection[str]) -> list[Job]:
     """Every run, each once. Whatever can be checked without solving anything is checked here."""
+    check_failures_file(out)
     home, out = home.resolve(), out.resolve()
     jobs: dict[Path, Job] = {}
     tasks: dict[str, Task] = {}
+    known: dict[str, list[Record]] = {}
     for cell in cells:
         if ":" in cell.task and cell.task not in trusted:
             raise InputError(
@@ -77,13 +87,17 @@ def jobs_of(cells: Sequence[Cell], home: Path, out: Path, trusted: Collection[st
             key = repr((cell.task, cell.parameters))
             tasks[key] = task = tasks.get(key) or open_task(cell.task, cell.parameters)
             plan = plan_of(task, cell.options, cell.algo, cell.steps, cell.settings, cell.name)
-            source = task_source(task.name)
+            source, rules = task_source(task.name), None
+            if plan.setup.rules is not None:
+                if cell.task not in known:
+                    known[cell.task] = records_in(out / slug(cell.task), "*/seed-*")
+                plan, rules = tied(plan, task, known[cell.task]), rules_of(task, plan.setup)
         # The name leaves out `cell.name`, so that renaming an arm does not run it again.
         name = f"{slug(f'{cell.algo} {replace(plan, name=None).arm}')}-{plan.fingerprint}"
         seeds = seed_range(len(cell.seeds), cell.seeds.start)
-        for seed, path in seed_folders(plan, seeds, out / slug(cell.task) / name).items():
+        for seed, path in seed_folders(task, plan, seeds, out / slug(cell.task) / name).items():
             exact = cell.exact or (path in jobs and jobs[path].exact)
-            jobs[path] = Job(plan, seed, exact, path, home, source)
+            jobs[path] = Job(plan, seed, exact, path, home, source, rules)
     return list(jobs.values())
 
 
@@ -127,8 +141,9 @@ def run_sweep(
                 )
                 write_stored(out / FAILURES, Failures(failures=list(failures.values())))
             elif answer is not None:
-                # The result goes last, since it marks the run as finished.
-                write_files(job.path, dict(sorted(answer.items(), key=lambda f: f[0] == RESULT)))
+                # The record marks the folder as ours, and the result marks the run as finished.
+                names = sorted(answer, key=lambda name: (name != RECORD, name == RESULT))
+                write_files(job.path, {name: answer[name] for name in names})
                 (job.path / CHECKPOINT).unlink(missing_ok=True)
             advance(done)
     failed = sum(len(failure.seeds) for failure in failures.values())
@@ -161,31 +176,40 @@ class _Bench:
     def __init__(self) -> None:
         self._lock = threading.Lock()  # a Dask worker runs jobs on several threads
         self._task: tuple[str, Task] | None = None
-        self._experiments: list[tuple[Plan, Experiment | NoShieldError]] = []
+        self._experiments: list[tuple[object, Experiment | NoShieldError]] = []
 
     def experiment(self, job: Job) -> Experiment:
         with self._lock:
-            found = next((each for plan, each in self._experiments if plan == job.plan), None)
+            wanted = job.plan, job.rules
+            found = next((each for key, each in self._experiments if key == wanted), None)
             if found is None:
                 try:
                     found = build(self._task_of(job), job.plan)
                 except NoShieldError as error:
                     found = error
-                self._experiments = [(job.plan, found), *self._experiments][: self._KEPT]
+                self._experiments = [(wanted, found), *self._experiments][: self._KEPT]
         if isinstance(found, NoShieldError):
             raise found
         return found
 
     def _task_of(self, job: Job) -> Task:
         setup = job.plan.setup
-        key = repr((setup.task, setup.parameters, setup.rules))
+        key = repr((setup.task, setup.parameters, job.source, job.rules and job.rules.identity))
         if self._task is None or self._task[0] != key:
             if job.files is None:
                 # A local worker's process is ours to tidy; a cluster's is shared.
                 os.chdir(job.home)
                 jax.clear_caches()
             self._task = key, _load(job)
-        return self._task[1]
+        task = self._task[1]
+        if job.rules is not None and not compare_rules(job.rules, task, setup).same:
+            self._task = None
+            raise InputError(
+                f"The worker found other rules for {setup.task!r} than the sweep began with. Was "
+                "the task edited meanwhile, or has the worker another copy of a module that it "
+                "imports? Restart the workers, and repeat the command."
+            )
+        return task
 
 
 _bench = _Bench()

@@ -10,9 +10,10 @@ from typing import Any
 
 from shieldwall.api.arms import open_arm
 from shieldwall.api.keywords import open_task, resolve
+from shieldwall.api.rules import records_in, require_rules, tied
 from shieldwall.errors import InputError
 from shieldwall.experiments.experiment import Experiment, TrainedRun, write_files
-from shieldwall.experiments.folder import Record, RunFolder, find_runs
+from shieldwall.experiments.folder import RECORD, Record, RunFolder, first_run
 from shieldwall.experiments.plan import Plan, options_of, plan_of, seed_range
 from shieldwall.model.game import Game
 from shieldwall.model.limits import Limits
@@ -20,12 +21,14 @@ from shieldwall.model.task import Task
 from shieldwall.progress import progress
 from shieldwall.tasks.registry import BUILT_IN
 
+OWN_TASK = "Give the task that it was trained on, with --task (in Python, task=)."
+
 
 def train(
     task: str | Task | Game[Any],
     *,
     algo: str = "ippo",
-    steps: int | None = None,
+    steps: float | None = None,
     seeds: int = 1,
     first_seed: int = 0,
     settings: Mapping[str, Any] | None = None,
@@ -46,7 +49,7 @@ def train(
 
     Raises:
         NoShieldError: The shield does not exist.
-        InputError: Among other causes, `out` holds a run with other settings.
+        InputError: Among other causes, `out` holds a run with other settings or rules.
     """
     opened, options = resolve(task, keywords)
     plan = plan_of(opened, options, algo, steps, settings or {})
@@ -59,10 +62,10 @@ def open_run(
 ) -> TrainedRun:
     """The finished run in a folder, or the first one below it. Its shield is certified again.
 
-    A folder never causes code to be imported, so give `task` unless it is a built-in one.
+    A folder never causes code to be imported, so give `task` unless it is a built-in one. A task
+    with other rules than the run's is refused.
     """
-    runs = find_runs(Path(folder))
-    run = next((run for run in runs if run.result), runs[0])
+    run = first_run(Path(folder))
     return reopen(run, task).open(run)
 
 
@@ -72,7 +75,9 @@ def trained(
 ) -> Iterator[tuple[Experiment, list[RunFolder]]]:
     """Trains every seed. Without `out`, the run folders last as long as the block."""
     with tempfile.TemporaryDirectory(prefix="shieldwall-") as scratch:
-        paths = seed_folders(plan, seeds, Path(scratch if out is None else out))
+        parent = Path(scratch if out is None else out)
+        plan = tied(plan, task, records_in(parent, "seed-*"))
+        paths = seed_folders(task, plan, seeds, parent)
         experiment = build(task, plan)
         steps, folders = experiment.trainer.steps, list[RunFolder]()
         with progress(f"Training {experiment.name}", steps * len(seeds)) as advance:
@@ -82,11 +87,14 @@ def trained(
         yield experiment, folders
 
 
-def seed_folders(plan: Plan, seeds: range, parent: Path) -> dict[int, Path]:
+def seed_folders(task: Task, plan: Plan, seeds: range, parent: Path) -> dict[int, Path]:
     """Where each seed goes. All are checked before any is trained."""
     paths = {seed: parent / f"seed-{seed}" for seed in seeds}
     for seed, path in paths.items():
-        RunFolder(path).require_vacant_or(plan.setup, seed)
+        folder = RunFolder(path)
+        folder.require_vacant_or(plan.setup, seed)
+        if (path / RECORD).exists():
+            require_rules(folder, task, "Choose another --out.")
     return paths
 
 
@@ -104,6 +112,7 @@ def reopen(
     """The experiment that a run belongs to."""
     record = folder.record
     opened = _task_of(record, task)
+    require_rules(folder, opened, OWN_TASK)
     names = [field.name for field in fields(Limits)]
     limits = limits or Limits(**{key: record.limits[key] for key in names if key in record.limits})
     arm = open_arm(opened, options_of(record.setup, limits, folder.path))

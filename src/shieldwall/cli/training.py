@@ -9,10 +9,10 @@ from typer import Option
 
 from shieldwall.cli.arguments import flag_group, pairs
 from shieldwall.cli.output import print_table
-from shieldwall.learn.settings import ALGORITHMS
+from shieldwall.learn.settings import ALGORITHMS, whole
 
 if TYPE_CHECKING:
-    from shieldwall.experiments.folder import RunFolder
+    from shieldwall.experiments.folder import Exact, RunFolder
 
 Exactly = Annotated[
     bool, Option("--exact", help="Also compute the final policies' values from the graph.")
@@ -32,7 +32,9 @@ class Learning:
 
 def _learning(
     algo: Annotated[str, Option(help=f"One of {', '.join(ALGORITHMS)}.")] = "ippo",
-    steps: Annotated[int | None, Option(help="Joint steps for each seed.")] = None,
+    steps: Annotated[
+        float | None, Option(metavar="INTEGER", help="Joint steps for each seed, such as 1e5.")
+    ] = None,
     seeds: Annotated[int | None, Option(help="How many seeds to run.")] = None,
     first_seed: Annotated[int, Option(help="The seed to count from.")] = 0,
     setting: Annotated[
@@ -41,7 +43,7 @@ def _learning(
     ] = None,
 ) -> Learning:
     settings = {key: _value(text) for key, text in pairs(setting, "--setting").items()}
-    return Learning(algo, steps, seeds, first_seed, settings)
+    return Learning(algo, whole(steps), seeds, first_seed, settings)
 
 
 def _value(text: str) -> Any:
@@ -66,10 +68,9 @@ def run_objects(folders: Sequence["RunFolder"]) -> list[dict[str, Any]]:
     ]
 
 
-def print_exact(names: Sequence[Any], folders: Sequence["RunFolder"], title: str) -> None:
+def print_exact(names: Sequence[Any], results: Sequence["Exact | None"], title: str) -> None:
     rows, reasons = [], []
-    for name, folder in zip(names, folders, strict=True):
-        exact = folder.exact
+    for name, exact in zip(names, results, strict=True):
         assert exact is not None
         sides = {"on": exact.trained, "off": exact.unshielded} if exact.unshielded else {}
         for shield, values in (sides or {"none": exact.trained}).items():

@@ -1,5 +1,7 @@
 """Training one setup, seed by seed, into run folders."""
 
+import hashlib
+import math
 import platform
 import time
 from collections.abc import Callable, Mapping
@@ -29,6 +31,7 @@ from shieldwall.experiments.folder import (
     write_stored,
 )
 from shieldwall.experiments.plan import Plan
+from shieldwall.experiments.rules import rules_of
 from shieldwall.experiments.trees import read_tree, write_tree
 from shieldwall.files import replacing
 from shieldwall.learn.program import TrainingState, Weights
@@ -71,9 +74,12 @@ class Experiment:
         folder = RunFolder(path)
         folder.require_vacant_or(self.plan.setup, seed)
         if folder.result is None:
+            # A run that goes on keeps its record: that says what it began under.
+            if not (path / CHECKPOINT).exists():
+                write_stored(path / RECORD, self._record(seed))
             write_files(path, self.plan.files)
-            write_stored(path / RECORD, self._record(seed))
-            self._finish(seed, path, self._train(seed, path, advance))
+            folder = RunFolder(path)
+            self._finish(seed, path, self._train(folder, advance))
         advance(self.trainer.steps)
         return folder
 
@@ -102,8 +108,12 @@ class Experiment:
 
     def _record(self, seed: int) -> Record:
         packages = ("shieldwall", "jax", "jaxlib", "equinox", "optax", "numpy")
+        setup = self.plan.setup
+        rules = None if setup.rules is None else rules_of(self.task, setup)
         return Record(
-            setup=self.plan.setup,
+            setup=setup,
+            rules=rules,
+            mark=hashlib.sha256(repr((setup, rules, seed)).encode()).hexdigest(),
             seed=seed,
             arm=self.name,
             monitored=self.arm.env.monitor.formula,
@@ -118,14 +128,29 @@ class Experiment:
             },
         )
 
-    def _train(self, seed: int, path: Path, advance: Callable[[float], None]) -> _Checkpoint:
+    def _resume(self, folder: RunFolder, blank: _Checkpoint) -> _Checkpoint:
+        path = folder.path / CHECKPOINT
+        try:
+            found = read_tree(path, blank, folder.record.mark)
+            if not np.array_equal(found.state.key, blank.state.key):
+                raise InputError(f"{str(path)!r} belongs to another seed.")
+            update, batch = int(found.state.update), self.trainer.settings.batch
+            counted = found.sums[:, 0].sum() == update * batch and np.isfinite(found.sums).all()
+            if not (counted and update <= self.trainer.updates and 0 <= found.seconds < math.inf):
+                raise InputError(f"{str(path)!r} is damaged: its counts do not add up.")
+        except InputError as error:
+            raise InputError(f"{error} Delete it to train this seed from the start.") from None
+        return found
+
+    def _train(self, folder: RunFolder, advance: Callable[[float], None]) -> _Checkpoint:
+        path, record = folder.path, folder.record
         trainer, per_row = self.trainer, self._updates_per_row
         shape = -(-trainer.updates // per_row), len(_SUMS) + 1 + len(self._profiles)
         state, sums, seconds = blank = _Checkpoint(
-            trainer.init(seed), np.zeros(shape), np.zeros(())
+            trainer.init(record.seed), np.zeros(shape), np.zeros(())
         )
         if (path / CHECKPOINT).exists():
-            state, sums, seconds = read_tree(path / CHECKPOINT, blank)
+            state, sums, seconds = self._resume(folder, blank)
         trainer.advance(state, 0)  # compiles, before the clock starts
         saved = time.perf_counter()
         while not trainer.done(state):
@@ -137,7 +162,7 @@ class Experiment:
             if not trainer.done(state):
                 self._write_metrics(path, sums[: int(state.update) // per_row])
                 if time.perf_counter() - saved >= CHECKPOINT_SECONDS:
-                    write_tree(path / CHECKPOINT, _Checkpoint(state, sums, seconds))
+                    write_tree(path / CHECKPOINT, _Checkpoint(state, sums, seconds), record.mark)
                     saved = time.perf_counter()
             advance(int(state.update) * trainer.settings.batch)
         return _Checkpoint(state, sums, seconds)
@@ -203,12 +228,44 @@ class TrainedRun:
 
         For `joint-ppo` it maps the global state and the mask of joint actions instead.
         """
-        seen, allowed = jax.numpy.asarray(observations), jax.numpy.asarray(masks, bool)
+        seen_shapes, mask_shape = self._shapes
+        seen = _array("observations", observations, np.float32, seen_shapes)
+        allowed = _array("masks", masks, bool, [mask_shape])
         return self.experiment.trainer.policy(self.weights, seen, allowed)
+
+    @cached_property
+    def _shapes(self) -> tuple[list[tuple[int, ...]], tuple[int, ...]]:
+        """Those of the observations, with and without the shield's memory, and of the masks."""
+        env, central = self.experiment.arm.env, self.experiment.trainer.central
+
+        def inputs() -> tuple[Any, Any, Any]:
+            episode = env.reset(jax.random.key(0))
+            at = episode.state, episode.time
+            if central:
+                joint = env.allowed_joint(episode)
+                return env.global_state(episode), env.game.global_state(*at), joint
+            return env.observe(episode), env.game.observe(*at), env.allowed(episode)
+
+        full, bare, masks = jax.eval_shape(inputs)
+        return [full.shape, bare.shape], masks.shape
 
     def exact(self) -> Exact:
         """The final policy's values, computed from the graph: `.trained` and `.unshielded`."""
         return self.experiment.evaluator(self.weights)
+
+
+def _array(what: str, given: Any, dtype: type, shapes: list[tuple[int, ...]]) -> Any:
+    try:
+        array = jax.numpy.asarray(given, dtype)
+    except (TypeError, ValueError):
+        array = None
+    if array is None or array.shape not in shapes:
+        held = "are not one array of numbers" if array is None else f"have the shape {array.shape}"
+        raise InputError(
+            f"The {what} {held}, and this policy takes the shape {shapes[0]}. "
+            "Give those of one step; for a batch, use jax.vmap."
+        )
+    return array
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from shieldwall.experiments.summary import Group
-from shieldwall.files import replacing
+from shieldwall.files import check_output, replacing
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart, and a grey.
 COLOURS = ("#D55E00", "#E69F00", "#56B4E9", "#CC79A7", "#009E73", "#0072B2", "#000000", "#999999")
@@ -32,6 +32,11 @@ _STYLE: dict[Any, Any] = {
     "legend.frameon": False,
 }
 _UNDATED: dict[str, dict[str, None]] = {".svg": {"Date": None}, ".pdf": {"CreationDate": None}}
+
+
+def check_figure(path: Path) -> None:
+    """Refuses a place that holds anything but a figure, each of which names its maker."""
+    check_output(path, "figure", lambda found: b"matplotlib.org" in found.read_bytes())
 
 
 def draw_curves(title: str, groups: Sequence[Group], paths: Sequence[Path]) -> None:

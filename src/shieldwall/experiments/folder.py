@@ -12,10 +12,11 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from shieldwall.errors import InputError
-from shieldwall.files import read_text, replacing
+from shieldwall.errors import InputError, file_errors
+from shieldwall.files import check_output, read_text, replacing
 
-FORMAT_VERSION = 1
+# 2 added `Record.rules` and `Record.mark`, which read as None from a folder of format 1.
+FORMAT_VERSION = 2
 RECORD, METRICS, RESULT, EXACT = "run.json", "metrics.csv", "result.json", "exact.json"
 WEIGHTS, CHECKPOINT = "weights.npz", "checkpoint.npz"
 # Copies of a saved shield and of an opponent's run, where the setup has them.
@@ -36,7 +37,8 @@ class Setup(Stored):
     """All that decides a run's result but the seed. It names no profile file or map file.
 
     Attributes:
-        rules: A hash of the game and formulas, unless the task is a built-in one.
+        rules: A name for the rules, unless the task is an unedited built-in one: their digest
+            when the first of the runs that share it was made.
         formula: A name or a formula; None where a saved or probabilistic shield has its own.
         shield: The other fields of `ShieldOptions`, with profiles spelt out, and hashes in place
             of a saved shield's path and an opponent's folder.
@@ -53,6 +55,22 @@ class Setup(Stored):
     settings: dict[str, Any]
 
 
+class Rules(Stored):
+    """What tells a task's rules from all others.
+
+    Attributes:
+        identity: A digest of the game, formulas and opponents.
+        views: A digest of the views that the shield may rest on.
+        traced_by: The software that made the digests. Other software may make others.
+        play: Figures from random play, which no software changes, to fall back on.
+    """
+
+    identity: str
+    views: str | None
+    traced_by: str
+    play: dict[str, tuple[float, float]]
+
+
 class Record(Stored):
     """What is known before training starts.
 
@@ -60,6 +78,8 @@ class Record(Stored):
         arm: What reports call the shield.
         monitored: The formula whose violations are counted.
         profiles: What the selector chooses among.
+        rules: None for a built-in task.
+        mark: What the run's checkpoints carry, so that no other run's is taken for one.
     """
 
     setup: Setup
@@ -71,6 +91,8 @@ class Record(Stored):
     profiles: list[str]
     limits: dict[str, int]
     versions: dict[str, str]
+    rules: Rules | None = None
+    mark: str | None = None
 
 
 class Result(Stored):
@@ -155,6 +177,11 @@ def read_stored(path: Path, model: type[_Stored]) -> _Stored:
         raise InputError(f"{name} is damaged at {place}: {fault['msg']}.") from None
 
 
+def check_failures_file(folder: Path) -> None:
+    """Refuses an output folder in which the list of failures would replace something else."""
+    check_output(folder / FAILURES, "shieldwall failures", lambda path: read_stored(path, Failures))
+
+
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """None and NaN become empty cells. Text never becomes a spreadsheet formula."""
 
@@ -209,17 +236,26 @@ class RunFolder:
     def require_vacant_or(self, setup: Setup, seed: int) -> None:
         """Refuse a folder that holds anything but this very run."""
         name = repr(str(self.path))
-        if (self.path / RECORD).exists():
+        with file_errors("use the run folder", self.path):
+            found = {file.name for file in self.path.iterdir()} if self.path.exists() else set()
+        if RECORD in found:
             held = _flat({"seed": self.record.seed, **self.record.setup.model_dump()})
             asked = _flat({"seed": seed, **setup.model_dump()})
             for key in [*asked, *held]:
+                if key == "rules" and held[key] != asked[key]:
+                    raise InputError(
+                        f"{name} holds a run of other rules: its game, formulas, opponents or "
+                        "views are not this task's. Choose another --out."
+                    )
                 if held.get(key) != asked.get(key):
                     raise InputError(
                         f"{name} holds a run with other settings: its {key} is "
                         f"{held.get(key)!r}, not {asked.get(key)!r}. Choose another --out."
                     )
-        elif any((self.path / file).exists() for file in (METRICS, RESULT, WEIGHTS, CHECKPOINT)):
-            raise InputError(f"{name} holds results but no {RECORD}. Choose another --out.")
+        elif taken := found & {METRICS, RESULT, EXACT, WEIGHTS, CHECKPOINT, SHIELD, OPPONENT}:
+            raise InputError(f"{name} holds {min(taken)} but no {RECORD}. Choose another --out.")
+        else:
+            check_output(self.path / RECORD, "run")
 
     def _optional(self, name: str, model: type[_Stored]) -> _Stored | None:
         return read_stored(self.path / name, model) if (self.path / name).exists() else None
@@ -227,9 +263,10 @@ class RunFolder:
 
 def find_runs(path: str | Path) -> list[RunFolder]:
     """The run in a folder, or all runs below it; seed-2 comes before seed-10."""
-    if not Path(path).is_dir():
-        raise InputError(f"There is no folder {str(path)!r}.")
-    found = {file.parent for file in Path(path).rglob(RECORD)}
+    with file_errors("read the folder", path):
+        if not Path(path).is_dir():
+            raise InputError(f"There is no folder {str(path)!r}.")
+        found = {file.parent for file in Path(path).rglob(RECORD)}
     folders = [folder for folder in found if folder.name != OPPONENT or folder.parent not in found]
     if not folders:
         raise InputError(
@@ -237,6 +274,12 @@ def find_runs(path: str | Path) -> list[RunFolder]:
         )
     folders.sort(key=lambda folder: (folder.parent, len(folder.name), folder.name))
     return list(map(RunFolder, folders))
+
+
+def first_run(path: str | Path) -> RunFolder:
+    """The run in a folder, or the first finished one below it."""
+    runs = find_runs(path)
+    return next((run for run in runs if run.result), runs[0])
 
 
 def _flat(nested: Mapping[str, Any]) -> dict[str, Any]:

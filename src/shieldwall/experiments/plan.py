@@ -1,18 +1,15 @@
 """From what a user asked for to a setup that depends on no file of theirs, and back."""
 
 import hashlib
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from functools import lru_cache
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
-from shieldwall.errors import InputError
+from shieldwall.errors import InputError, file_errors
 from shieldwall.experiments.folder import (
     METRICS,
     OPPONENT,
@@ -21,9 +18,11 @@ from shieldwall.experiments.folder import (
     SHIELD,
     WEIGHTS,
     Setup,
-    find_runs,
+    first_run,
 )
-from shieldwall.learn.settings import resolve_settings
+from shieldwall.experiments.rules import identity_of
+from shieldwall.learn.algorithms import require_joint_table
+from shieldwall.learn.settings import resolve_settings, whole
 from shieldwall.model.limits import Limits
 from shieldwall.model.profile import Profile
 from shieldwall.model.task import Task
@@ -71,13 +70,15 @@ def plan_of(
     task: Task,
     options: ShieldOptions,
     algo: str,
-    steps: int | None,
+    steps: float | None,
     settings: Mapping[str, Any],
     name: str | None = None,
 ) -> Plan:
     """Fill in the defaults and read the files. Names and formulas are checked."""
-    steps = (task.steps or DEFAULT_STEPS) if steps is None else steps
-    _require_count("The number of steps", steps, 1, 2**31 - 1)
+    count = whole((task.steps or DEFAULT_STEPS) if steps is None else steps)
+    _require_count("The number of steps", count, 1, 2**31 - 1)
+    if algo == "joint-ppo":
+        require_joint_table(task.game.action_counts)
     skipped = ("formula", "limits")
     shield = {f.name: getattr(options, f.name) for f in fields(options) if f.name not in skipped}
     formula, profiles, files = options.formula, [], {}
@@ -90,19 +91,19 @@ def plan_of(
     if not isinstance(options.opponent, str | None):
         raise InputError("Give the opponent by its name in the task, or as a run's folder.")
     named = options.opponent in (None, WORST_CASE_NAME, *task.opponents)
-    if not named and Path(str(options.opponent)).is_dir():
-        files |= _opponent_files(find_runs(str(options.opponent))[0].path)
+    if not named and os.path.isdir(str(options.opponent)):  # noqa: PTH112 (never raises)
+        files |= _opponent_files(first_run(str(options.opponent)).path)
         shield["opponent"] = _hash(files[f"{OPPONENT}/{WEIGHTS}"])
     shield["agents"] = list(options.agents)
     shield["profiles"] = [{"name": p.name, "obligations": dict(p.obligations)} for p in profiles]
     setup = Setup(
         task=task.name,
         parameters=task.stored_parameters(),
-        rules=None if task.name in BUILT_IN else _rules_hash(task),
+        rules=None if task.name in BUILT_IN else identity_of(task),
         formula=formula,
         shield=shield,
         algo=algo,
-        steps=steps,
+        steps=count,
         settings=resolve_settings(algo, settings, task.training).as_dict(),
     )
     return Plan(setup, options.limits, name, files)
@@ -161,23 +162,6 @@ def _formula_and_profiles(task: Task, options: ShieldOptions) -> tuple[str, list
     return next((name for name, known in task.formulas.items() if known == text), text), profiles
 
 
-@lru_cache(maxsize=1)
-def _rules_hash(task: Task) -> str:
-    """Tells users' games apart by what they compute: a name says nothing about an edited game."""
-    game = task.game
-
-    def rules(key: Any, actions: Any, time: Any) -> Any:
-        state, rewards = game.sample_step(key, game.sample_start(key), actions)
-        views = game.observe(state, time), game.global_state(state, time), game.valuation(state)
-        ends = game.available(state), game.terminal(state), game.success(state)
-        return rewards, views, ends
-
-    given = jax.random.key(0), jnp.zeros(len(game.agents), jnp.int32), jnp.int32(0)
-    program = jax.jit(rules).lower(*given).as_text()
-    named = game.max_steps, game.label_names, dict(task.formulas), dict(task.unsafe)
-    return _hash(f"{program}{named}".encode())
-
-
 def _opponent_files(run: Path) -> dict[str, bytes]:
     paths = [run / RECORD, run / WEIGHTS, run / RESULT, run / METRICS, *run.glob(SHIELD)]
     paths += [path for path in (run / OPPONENT).rglob("*") if path.is_file()]
@@ -185,10 +169,8 @@ def _opponent_files(run: Path) -> dict[str, bytes]:
 
 
 def _read(path: Path) -> bytes:
-    try:
+    with file_errors("read", path):
         return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {str(path)!r}: {error.strerror}.") from None
 
 
 def _hash(content: bytes) -> str:

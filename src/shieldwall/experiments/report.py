@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from shieldwall.errors import InputError, unknown
-from shieldwall.experiments.figures import COLOURS, draw_choices, draw_curves
+from shieldwall.experiments.figures import COLOURS, check_figure, draw_choices, draw_curves
 from shieldwall.experiments.folder import FAILURES, Failures, find_runs, read_stored, write_csv
 from shieldwall.experiments.statistics import Estimate
 from shieldwall.experiments.summary import (
@@ -20,8 +20,11 @@ from shieldwall.experiments.summary import (
     Problem,
     problems_of,
 )
-from shieldwall.files import replacing
+from shieldwall.files import check_output, replacing
 from shieldwall.progress import progress
+
+# What every page and table of a report holds, by which an earlier one is known.
+_PAGE_MARK, _TABLE_MARK = b": shieldwall report</title>", b"problem,group,"
 
 
 def write_report(folder: Path, out: Path, *, baseline: str | None = None) -> list[Path]:
@@ -38,22 +41,33 @@ def write_report(folder: Path, out: Path, *, baseline: str | None = None) -> lis
     if baseline is not None and baseline not in arms:
         raise unknown("arm", baseline, arms)
     differences = {problem: list(problem.differences()) for problem in problems}
-    files, sections = [out / "report.html"], []
-    for name, rows in (
-        ("runs", _run_rows(problems)),
-        ("summary", _summary_rows(problems)),
-        ("differences", _difference_rows(differences)),
-        ("curves", _curve_rows(problems)),
-    ):
-        files.append(out / f"{name}.csv")
-        write_csv(files[-1], next(rows), rows)
+    page_file, sections = out / "report.html", []
+    tables = {
+        out / "runs.csv": _run_rows(problems),
+        out / "summary.csv": _summary_rows(problems),
+        out / "differences.csv": _difference_rows(differences),
+        out / "curves.csv": _curve_rows(problems),
+    }
+    drawings = [
+        [
+            (title, draw, [out / f"figure-{number}-{place}.{kind}" for kind in ("svg", "pdf")])
+            for place, (title, draw) in enumerate(_figures(problem), 1)
+        ]
+        for number, problem in enumerate(problems, 1)
+    ]
+    pictures = [path for own in drawings for _, _, paths in own for path in paths]
+    check_output(page_file, "report", lambda path: _PAGE_MARK in path.read_bytes())
+    for path in tables:
+        check_output(path, "report table", lambda path: path.read_bytes().startswith(_TABLE_MARK))
+    for path in pictures:
+        check_figure(path)
+    for path, rows in tables.items():
+        write_csv(path, next(rows), rows)
     with progress("Drawing", len(problems)) as advance:
         for number, problem in enumerate(problems, 1):
             figures = []
-            for place, (title, draw) in enumerate(_figures(problem), 1):
-                paths = [out / f"figure-{number}-{place}.{kind}" for kind in ("svg", "pdf")]
+            for title, draw, paths in drawings[number - 1]:
                 draw(paths)
-                files += paths
                 data = base64.b64encode(paths[0].read_bytes()).decode()
                 figures.append({"title": title, "name": paths[0].stem, "data": data})
             shown = list(_against(baseline, problem, differences[problem]))
@@ -79,9 +93,9 @@ def write_report(folder: Path, out: Path, *, baseline: str | None = None) -> lis
         ],
         versions=sorted({item for run in runs for item in run.record.versions.items()}),
     )
-    with replacing(files[0]) as file:
+    with replacing(page_file) as file:
         file.write(page.encode())
-    return files
+    return [page_file, *tables, *pictures]
 
 
 def _figures(problem: Problem) -> Iterator[tuple[str, Callable[[Sequence[Path]], None]]]:

@@ -142,7 +142,7 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """The groups that share a task, its parameters and the monitored formula."""
+    """The groups that share a task, its parameters, its rules and the monitored formula."""
 
     title: str
     groups: Sequence[Group]
@@ -177,7 +177,7 @@ def problems_of(folders: Iterable[RunFolder]) -> list[Problem]:
     finished = sorted((each for each in folders if each.result), key=lambda f: _order(f.record))
     for folder in finished:
         setup = folder.record.setup
-        problem = _key(setup.task, setup.parameters, folder.record.monitored)
+        problem = _key(setup.task, setup.parameters, setup.rules, folder.record.monitored)
         setups[problem][_key(setup.model_dump())].append(folder)
     problems, records = [], [folder.record for folder in finished]
     for own in setups.values():
@@ -218,6 +218,9 @@ def _title(record: Record, records: Sequence[Record]) -> str:
     setup = record.setup
     others = [each.setup.parameters for each in records if each.setup.task == setup.task]
     parts = [setup.task, *_varying(setup.parameters, others), setup.formula or record.monitored]
+    twins = (each.setup for each in records if each.setup.parameters == setup.parameters)
+    if setup.rules and any(twin.task == setup.task and twin.rules != setup.rules for twin in twins):
+        parts.append(f"rules {setup.rules[-8:]}")
     return ", ".join(" ".join(part.split()) for part in parts)
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-import tomllib
+import reprlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,8 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from shieldwall.errors import InputError, LimitError, unknown
-from shieldwall.files import read_text
+from shieldwall.files import read_toml
+from shieldwall.learn.settings import whole
 from shieldwall.model.limits import DEFAULT_LIMITS, Limits
 from shieldwall.shields.options import ShieldOptions
 
@@ -68,7 +69,7 @@ class _Grid(_Table):
     ]
     settings: dict[str, Any] = {}
     vary: dict[str, _Axis[Any]] = {}
-    steps: Annotated[int, Field(gt=0)] | None = None
+    steps: Annotated[int, Field(gt=0), BeforeValidator(whole)] | None = None
     seeds: Annotated[int, Field(gt=0)] = 1
     first_seed: Annotated[int, Field(ge=0)] = 0
     exact: bool = False
@@ -97,9 +98,7 @@ def read_sweep(path: str | Path, *, max_runs: int, limits: Limits = DEFAULT_LIMI
     """The cells of every grid. Whether the names in them exist is not checked here."""
     where = f"The sweep file {str(path)!r}"
     try:
-        file = _File.model_validate(tomllib.loads(read_text(path, "sweep file")))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{where} is not valid TOML: {error}.") from None
+        file = _File.model_validate(read_toml(path, "sweep file"))
     except ValidationError as error:
         raise InputError(f"{where} {_fault(error)}") from None
     grids = [_inherit(file, grid) for grid in file.grid] or [file]
@@ -107,8 +106,9 @@ def read_sweep(path: str | Path, *, max_runs: int, limits: Limits = DEFAULT_LIMI
         raise InputError(f'{where} names no task. Add a line such as: tasks = ["pressure-plate"]')
     runs = sum(grid.seeds * math.prod(map(len, _axes(grid))) for grid in grids)
     if runs > max_runs:
+        asked = f"{runs:,}" if runs < 10**15 else f"about 10^{math.log10(runs):.0f}"
         raise LimitError(
-            f"{where} asks for {runs:,} runs, and the limit is {max_runs:,}. "
+            f"{where} asks for {asked} runs, and the limit is {max_runs:,}. "
             "Shorten its lists, or raise --max-runs."
         )
     return [cell for grid in grids for cell in _cells(grid, limits)]
@@ -168,4 +168,4 @@ def _fault(error: ValidationError) -> str:
     if fault["type"] == "missing":
         return f"lacks the key {steps[-1]!r} in {', '.join(steps[:-1])}."
     rule = "Input should be a name or a table" if fault["type"] == "model_type" else fault["msg"]
-    return f"has {fault['input']!r} for {', '.join(steps)}. {rule}."
+    return f"has {reprlib.repr(fault['input'])} for {', '.join(steps)}. {rule}."

@@ -13,15 +13,17 @@ from shieldwall.files import read_archive, write_archive
 Tree = TypeVar("Tree")
 
 
-def write_tree(path: Path, tree: object) -> None:
+def write_tree(path: Path, tree: object, mark: str | None = None) -> None:
     leaves = jax.tree.leaves_with_path(tree)
     arrays = {jax.tree_util.keystr(key): np.asarray(leaf) for key, leaf in leaves}
-    write_archive(path, path.stem, FORMAT_VERSION, {}, arrays, compress=False)
+    write_archive(path, path.stem, FORMAT_VERSION, {"mark": mark}, arrays, compress=False)
 
 
-def read_tree(path: Path, like: Tree) -> Tree:
+def read_tree(path: Path, like: Tree, mark: str | None = None) -> Tree:
     """Every array must have the path, shape and type that it has in `like`."""
-    _, arrays = read_archive(path, path.stem, FORMAT_VERSION)
+    header, arrays = read_archive(path, path.stem, FORMAT_VERSION)
+    if header.get("mark") != mark:
+        raise InputError(f"{str(path)!r} belongs to another run.")
 
     def fill(key: jax.tree_util.KeyPath, leaf: np.ndarray) -> np.ndarray:
         name = jax.tree_util.keystr(key)

@@ -2,11 +2,13 @@
 
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
@@ -23,6 +25,28 @@ class WorkerLostError(Exception):
 
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _package_reader() -> Callable[[], str]:
+    """An inner function travels to a worker whole, so it runs whatever is installed there."""
+
+    def installed() -> str:
+        import hashlib
+        from importlib import metadata, util
+        from pathlib import Path
+
+        spec = util.find_spec("shieldwall")
+        if spec is None or spec.origin is None:
+            return "not installed"
+        files = sorted(Path(spec.origin).parent.rglob("*.py"), key=Path.as_posix)
+        code = "".join(file.read_text(encoding="utf-8") for file in files)
+        return f"{metadata.version('shieldwall')}+{hashlib.sha256(code.encode()).hexdigest()[:8]}"
+
+    return installed
+
+
+# This package's version, with a digest of its code: clones share a version number.
+installed_package = cache(_package_reader())
 
 
 def in_processes(
@@ -120,10 +144,22 @@ def on_cluster(
         client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot reach a Dask scheduler at {scheduler!r}: {error}") from None
+    ours, theirs = installed_package(), _package_reader()
+
+    def checked(packed: bytes) -> Any:
+        # Each job asks, since workers may join at any time. Other code might not even unpickle it.
+        if (found := theirs()) != ours:
+            return RuntimeError(
+                f"A Dask worker has another version of shieldwall: {found} there, and {ours} here. "
+                "Install the same one on every worker, and restart them."
+            )
+        function, job = pickle.loads(packed)
+        return function(job)
+
     with client:
         jobs = {
             # Finishing one group before the next lets workers reuse what they compiled.
-            client.submit(work, job, pure=False, priority=-rank): job
+            client.submit(checked, pickle.dumps((work, job)), pure=False, priority=-rank): job
             for rank, group in enumerate(groups)
             for job in group
         }

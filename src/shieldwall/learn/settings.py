@@ -132,6 +132,13 @@ def resolve_settings(
     return settings
 
 
+def whole(value: Any) -> Any:
+    """A number such as 1e5 as the integer that it is; anything else as it was."""
+    return (
+        int(value) if isinstance(value, float) and value.is_integer() and value < 2**53 else value
+    )
+
+
 def _suggested(algo: str, training: Mapping[str, Any]) -> dict[str, Any]:
     recipe, groups = _RECIPES[algo], ("ppo", "q", *ALGORITHMS)
     merged = {name: value for name, value in training.items() if name not in groups}
@@ -161,7 +168,7 @@ def _checked(name: str, value: Any) -> Any:
     if kind is tuple:
         if isinstance(value, list | tuple) and 1 <= len(value) <= 8 and all(map(fits, value)):
             return tuple(map(int, value))
-    elif fits(value):
+    elif fits(whole(value) if kind is int else value):
         return kind(value)
     what = {
         float: "a number",

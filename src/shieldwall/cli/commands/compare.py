@@ -39,7 +39,8 @@ def compare(
     task = open_task(name, settings)
 
     from shieldwall.api import comparison
-    from shieldwall.experiments.figures import draw_curves
+    from shieldwall.api.rules import records_in, tied
+    from shieldwall.experiments.figures import check_figure, draw_curves
     from shieldwall.experiments.plan import plan_of, seed_range, slug
     from shieldwall.experiments.summary import group_of
 
@@ -47,14 +48,20 @@ def compare(
     arms = comparison.arms_to_compare(task, options)
     steps = (task.steps or _STEPS) if learning.steps is None else learning.steps
     plans = [plan_of(task, arm, learning.algo, steps, learning.settings) for arm in arms]
-    out = out or Path("runs", f"{slug(Path(name).name)}-{plans[-1].fingerprint}")
+    if out is None:
+        stem = slug(Path(name).name)
+        last = tied(plans[-1], task, records_in(Path("runs"), f"{stem}-*/*/seed-*"))
+        out = Path("runs", f"{stem}-{last.fingerprint}")
+    figure = out / "compare.png"
+    figures = [figure, figure.with_suffix(".svg")]
+    for path in figures:
+        check_figure(path)
     result = comparison.compare(task, plans, seeds, out, exact)
     groups = [group_of(arm, folders) for arm, folders in result.arms.items()]
-    figure = out / "compare.png"
     title = f"{name}: {learning.algo}, means over {len(seeds)} seed{'s' * (len(seeds) > 1)}"
     if arms[-1].bound is not None:
-        title += f", bound {arms[-1].bound:g} for {' and '.join(arms[-1].agents)}"
-    draw_curves(title, groups, [figure, figure.with_suffix(".svg")])
+        title += f", bound {arms[-1].bound:g} for {' and '.join(map(str, arms[-1].agents))}"
+    draw_curves(title, groups, figures)
     if as_json:
         runs = {arm: run_objects(folders) for arm, folders in result.arms.items()}
         print_json(
@@ -74,7 +81,7 @@ def compare(
     if exact:
         print()
         names = [f"{arm} {seed}" for arm in result.arms for seed in seeds]
-        print_exact(names, [run for runs in result.arms.values() for run in runs], "run")
+        print_exact(names, [run.exact for runs in result.arms.values() for run in runs], "run")
     print(f"\nViolations are training episodes, summed over seeds. Figure: {figure}")
 
 

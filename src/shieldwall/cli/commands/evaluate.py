@@ -5,10 +5,9 @@ from typer import Argument, Option
 
 from shieldwall.cli.arguments import Json, limit_flags, prepare
 from shieldwall.cli.output import print_json
-from shieldwall.cli.training import print_exact, run_objects
+from shieldwall.cli.training import print_exact
 from shieldwall.errors import InputError
 from shieldwall.model.limits import DEFAULT_LIMITS, Limits
-from shieldwall.progress import progress
 
 
 @limit_flags
@@ -24,22 +23,20 @@ def evaluate(
     """Compute trained policies' return, regret and risk from the graph, with and without shield."""
     prepare()
 
-    from shieldwall.api.training import reopen
-    from shieldwall.experiments.folder import EXACT, find_runs, write_stored
+    from shieldwall.api.evaluation import evaluate_runs
+    from shieldwall.experiments.folder import find_runs
 
     runs = [run for run in find_runs(folder) if run.result]
     if not runs:
         raise InputError(f"No run in {str(folder)!r} has finished. Repeat its command to resume.")
-    experiment = None
-    with progress("Evaluating", len(runs)) as advance:
-        for done, run in enumerate(runs, 1):
-            if experiment is None or experiment.plan.setup != run.record.setup:
-                experiment = reopen(run, task, None if limits == DEFAULT_LIMITS else limits)
-            write_stored(run.path / EXACT, experiment.open(run).exact())
-            advance(done)
+    results = evaluate_runs(runs, task, None if limits == DEFAULT_LIMITS else limits)
     names = [run.path.relative_to(folder).as_posix() for run in runs]
     if as_json:
-        named = zip(names, run_objects(runs), strict=True)
-        print_json({"runs": [{"folder": name, **run} for name, run in named]})
+        rows = [
+            {"folder": name, **run.result.model_dump(), "exact": exact.model_dump()}
+            for name, run, exact in zip(names, runs, results, strict=True)
+            if run.result
+        ]
+        print_json({"runs": rows})
     else:
-        print_exact(names, runs, "run")
+        print_exact(names, results, "run")

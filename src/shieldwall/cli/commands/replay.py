@@ -30,13 +30,15 @@ def replay(
 
     from shieldwall.api.training import open_run
     from shieldwall.experiments.animation import write_gif
-    from shieldwall.experiments.folder import find_runs
+    from shieldwall.experiments.folder import first_run
     from shieldwall.experiments.replay import play
+    from shieldwall.files import check_output
 
-    runs = find_runs(folder)
-    chosen = next((run for run in runs if run.result), runs[0])
+    chosen = first_run(folder)
+    out = out or chosen.path / "replay.gif"
+    check_output(out, "GIF", lambda path: path.read_bytes().startswith(b"GIF8"))
     run, record = open_run(chosen.path, task=task), chosen.record
-    frames, out = play(run, seed, steps), out or chosen.path / "replay.gif"
+    frames = play(run, seed, steps)
     arm = record.arm if run.result.profile is None else f"{record.arm} ({run.result.profile})"
     write_gif(out, f"{record.setup.algo}, shield {arm}", run.experiment.task.game, frames)
     result = {

@@ -55,4 +55,4 @@ def train(
         print_table(([run[key] for key in columns] for run in runs), header)
         if exact:
             print()
-            print_exact(seeds, folders, "seed")
+            print_exact(seeds, [folder.exact for folder in folders], "seed")
