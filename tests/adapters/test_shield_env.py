@@ -73,16 +73,21 @@ def test_a_risk_bound_holds_on_the_real_environment(shields, kind, bound):
     assert binomtest(env.violations, 400, bound, alternative="greater").pvalue > 1e-3
 
 
-def test_violations_are_counted_on_the_real_labels_once_an_episode(shields):
+def test_a_violation_on_the_real_labels_is_counted_and_raises_at_once(shields):
     def labels(env):
         return {"sunk"} if env.time >= 2 else set()
 
     env = sw.shield_env(
         ferry.RealFerry(), shields["contract"], project=ferry.project, labels=labels
     )
-    with pytest.warns(RuntimeWarning, match="guarantee is void"):
-        flags = [infos["truck"]["violation"] for _, (*_, infos) in ferry.play(env, 2, lambda a: 0)]
-    assert flags == ([0, 1] + [0] * 18) * 2 and env.violations == 2
+    with pytest.raises(sw.ShieldError, match="promises no violation"):
+        list(ferry.play(env, 2, lambda a: 0))
+    assert (env.violations, env.env.time, env.agents) == (1, 2, [])
+    env = sw.shield_env(
+        ferry.RealFerry(), shields["joint"], project=ferry.project, labels=lambda env: {"sunk"}
+    )
+    with pytest.raises(sw.ShieldError, match="promises no violation"):
+        env.reset()
 
 
 def test_an_unforeseen_step_is_an_error_even_into_a_safe_state(shields):

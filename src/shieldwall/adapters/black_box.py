@@ -8,7 +8,7 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from shieldwall.adapters.masked import Infos, split_mask
-from shieldwall.adapters.outside import checked_reset, own_mask, require_parallel
+from shieldwall.adapters.outside import Declared, checked_reset, own_mask, require_parallel
 from shieldwall.errors import InputError, unknown
 from shieldwall.model.observed import Moment, Policy
 from shieldwall.runtime.actions import ActionReader
@@ -33,6 +33,7 @@ class BlackBox:
         team = list(env.possible_agents)
         require_policies("others", others, team)
         self.env, self._others, self.max_steps = env, others, max_steps
+        self._declared = Declared(env)
         self._all = {agent: np.ones(_action_count(env, agent), np.int8) for agent in team}
         for mask in self._all.values():
             mask.flags.writeable = False
@@ -49,6 +50,7 @@ class BlackBox:
 
     def reset(self, seed: int | None, options: Mapping[str, Any] | None = None) -> Infos:
         observations, infos = checked_reset(self.env, seed, options)
+        self._declared.require(observations)
         if late := [agent for agent in self._all if agent not in self.env.agents]:
             raise InputError(
                 f"{late[0]} is not in env.agents after reset(). All of possible_agents must play "
@@ -68,6 +70,7 @@ class BlackBox:
             for a in before
         }
         observations, rewards, terminations, truncations, infos = self.env.step(joint)
+        self._declared.require(observations)
         if not set(before).issuperset(self.env.agents):
             raise InputError("An agent came back into env.agents. One that has left must stay out.")
         self.time += 1

@@ -11,7 +11,7 @@ from pettingzoo import ParallelEnv
 from shieldwall.adapters.black_box import BlackBox, require_graph_agents
 from shieldwall.adapters.labelled import LabelledEnv
 from shieldwall.adapters.masked import Infos, StepResult, require_replacement, without_mask
-from shieldwall.adapters.outside import WrappedEnv, with_features
+from shieldwall.adapters.outside import Declared, WrappedEnv, with_features
 from shieldwall.errors import InputError, ShieldError
 from shieldwall.model.abstraction import letter_of
 from shieldwall.model.graph import TERMINAL
@@ -21,6 +21,19 @@ from shieldwall.runtime.running import combinations
 from shieldwall.runtime.stepper import UNKNOWN, Vector, draw_allowed
 from shieldwall.shields.probabilistic.agent_bundle import AgentBundle, start_budget
 from shieldwall.shields.probabilistic.bundle import save_bundles
+
+
+class _CheckedLabels(LabelledEnv):
+    """Refuses a misshapen observation before the safety model stumbles over it."""
+
+    def __init__(self, env: ParallelEnv, bundle: AgentBundle) -> None:
+        super().__init__(env, bundle.abstraction, bundle.agent_id)
+        self._declared = Declared(env)
+
+    def _charge(self, observations: Mapping[str, Any], infos: Infos) -> Infos:
+        if self.agent_id in observations:
+            self._declared.require({self.agent_id: observations[self.agent_id]})
+        return super()._charge(observations, infos)
 
 
 class BudgetEnv(WrappedEnv):
@@ -45,7 +58,7 @@ class BudgetEnv(WrappedEnv):
         graph, agent = self._graph, bundle.agent_id
         assert graph.max_steps is not None
         self._agent, self._nodes = agent, observed.nodes
-        self._labelled = LabelledEnv(env, bundle.abstraction, agent)
+        self._labelled = _CheckedLabels(env, bundle)
         self._box = box = BlackBox(self._labelled, observed.others, graph.max_steps)
         require_graph_agents(box, graph.agents, graph.action_counts)
         require_replacement(mode, on_forbidden)
@@ -61,7 +74,7 @@ class BudgetEnv(WrappedEnv):
             claim={"agents": list(graph.agents), "action_counts": list(graph.action_counts)},
             fallback=None if fallback is None else self._for_graph(fallback),
         )
-        self._stepper = BudgetStepper(saved)
+        self._stepper, self._certain = BudgetStepper(saved), bound == 0 and not self._open
         self._starts = frozenset(graph.starts.tolist())
         self._node = NO_NODE
         self._successors: dict[tuple[int, int], set[int]] = {}
@@ -87,7 +100,7 @@ class BudgetEnv(WrappedEnv):
         self, seed: int | None = None, options: Mapping[str, Any] | None = None
     ) -> tuple[dict[str, Any], Infos]:
         self._begin(seed)
-        self._counted = False
+        self._counted, self.agents = False, []  # an error below leaves no episode
         infos = self._box.reset(seed, options)
         node = self._locate()
         if not self._open and node not in self._starts:
@@ -107,6 +120,8 @@ class BudgetEnv(WrappedEnv):
         violation = int(self._labelled.cumulative_cost > 0 and not self._counted)
         self._counted |= violation == 1
         self._count_step(violation)
+        if violation and self._certain:
+            raise self._void("a step was unsafe though the bound is 0")
         if self._agent in live:
             before, node = self._node, self._locate()
             if not self._open and not self._leads(before, executed[self._place], node):

@@ -11,6 +11,7 @@ from pettingzoo import ParallelEnv
 
 from shieldwall.adapters.masked import split_mask
 from shieldwall.adapters.outside import (
+    Declared,
     checked_reset,
     own_mask,
     real_labels,
@@ -71,7 +72,7 @@ class Comparison:
         require_same_team(env, graph.agents, graph.action_counts)
         require_hooks(project=project, labels=labels)
         self.env, self.graph, self.names = env, graph, graph.names
-        self.project, self.labels = project, labels
+        self.project, self.labels, self.declared = project, labels, Declared(env)
         self.model = NamedModel(model_arrays(graph), graph.action_counts)
         self.tried = np.zeros(graph.choice.shape, bool)
         self.seen: defaultdict[int, Counter[int]] = defaultdict(Counter)  # edges taken, by row
@@ -94,6 +95,7 @@ class Comparison:
     def _episode(self, steps: int, seed: int, rng: np.random.Generator) -> None:
         graph, env, time = self.graph, self.env, 0
         observations, infos = checked_reset(env, seed)
+        self.declared.require(observations)
         state = self.project(env)
         self.place = f"The model disagrees with the environment after reset(seed={seed}):"
         number = self._arrive(state, graph.starts)
@@ -112,6 +114,7 @@ class Comparison:
                 f"reset(seed={seed}):\n  from state       {state!r}\n  with actions     {actions}"
             )
             observations, *_, infos = env.step(actions)
+            self.declared.require(observations)
             state, row = (
                 self.project(env),
                 int(graph.row_start[number] + graph.choice[number, joint]),

@@ -1,5 +1,6 @@
 """Another party's PettingZoo environment: wrapping it, and checking what it gives."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from shieldwall.adapters.masked import Infos, MaskedEnv
+from shieldwall.adapters.masked import Infos, MaskedEnv, split_mask, without_mask
 from shieldwall.errors import InputError, unknown
 
 _TRUTHS = (int, np.bool_, np.integer)
@@ -68,6 +69,37 @@ def require_hooks(**hooks: Any) -> None:
     for name, hook in hooks.items():
         if not callable(hook):
             raise InputError(f"{name}= must be a function of the environment, not {hook!r}.")
+
+
+class Declared:
+    """The agents and observation spaces that an environment began with, to hold it to them."""
+
+    def __init__(self, env: ParallelEnv) -> None:
+        self._env = env
+        self._spaces = {a: without_mask(env.observation_space(a)) for a in env.possible_agents}
+
+    def require(self, observations: Mapping[str, Any]) -> None:
+        for agent in self._env.agents:
+            if agent not in self._spaces:
+                raise unknown("agent in env.agents:", agent, self._spaces)
+        for agent, space in self._spaces.items():
+            if agent in observations and not _fits(space, split_mask(observations[agent], {})[0]):
+                raise InputError(
+                    f"{agent} got the observation {observations[agent]!r:.200}, which has another "
+                    f"width than its observation space, {space}."
+                )
+
+
+def _fits(space: spaces.Space[Any], seen: Any) -> bool:
+    if (shape := space.shape) is not None:
+        return getattr(seen, "shape", None) == shape or np.size(seen) == math.prod(shape)
+    if isinstance(space, spaces.Dict):
+        parts = space.spaces.items()
+        return isinstance(seen, Mapping) and all(k in seen and _fits(s, seen[k]) for k, s in parts)
+    if isinstance(space, spaces.Tuple):
+        whole = isinstance(seen, Collection) and len(seen) == len(space)
+        return whole and all(map(_fits, space.spaces, seen))
+    return True
 
 
 def checked_reset(

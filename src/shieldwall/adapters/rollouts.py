@@ -2,6 +2,7 @@
 
 import functools
 import math
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -13,7 +14,8 @@ from shieldwall.errors import InputError, LimitError
 from shieldwall.model.confidence import miss_chance, unseen_mass
 from shieldwall.model.learning import Tally, open_graph, supported_graph
 from shieldwall.model.limits import Limits
-from shieldwall.model.observed import NO_NODE, Key, Moment, ObservedGraph, Policy, SeenNodes
+from shieldwall.model.observed import NO_NODE, Key, Moment, Nodes, ObservedGraph, Policy, SeenNodes
+from shieldwall.model.stationarity import timed_step
 
 # The share of the chance to be wrong that goes to the bound on unseen start states.
 _START_SHARE = 0.1
@@ -39,10 +41,10 @@ class Rollouts:
         self._confidence, self._miss = confidence, miss_chance(confidence)
 
     def _steps(
-        self, locate: Callable[[Moment], int], tally: Tally
+        self, locate: Callable[[Moment], int], nodes: Nodes, tally: Tally
     ) -> Iterator[tuple[int, int, int]]:
         """Counts each step, and yields its node, its successor and its row's distinct outcomes."""
-        box = self._box
+        box, log = self._box, array("q")
         # The environment may seed numpy with the same number, and must not share these draws.
         rng = np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(0x1EA2,)))
         for episode in range(self._episodes):
@@ -58,8 +60,10 @@ class Rollouts:
                     joint = joint * count + actions.get(agent, 0)
                 box.step(actions, rng)
                 after = locate(box.moment)
+                log.extend((node, joint, box.time, after, bool(box.terminated)))
                 yield node, after, tally.step(node, joint, after)
                 node = after
+        _refuse_hidden_clock(nodes, np.array(log).reshape(-1, 5))
 
     def _assumptions(self, tally: Tally) -> tuple[str, ...]:
         steps = sum(sum(row.values()) for row in tally.rows.values())
@@ -67,8 +71,8 @@ class Rollouts:
         if not self._others:
             return (stays,)
         return stays, (
-            f"The policy of {' and '.join(self._others)} is part of the game: it depends on the "
-            "node alone and does not change."
+            f"The policy of {' and '.join(map(str, self._others))} is part of the game: it "
+            "depends on the node alone and does not change."
         )
 
     def with_support(self, support: ObservedGraph) -> ObservedGraph:
@@ -85,7 +89,7 @@ class Rollouts:
                 )
             return node
 
-        for _ in self._steps(locate, tally):
+        for _ in self._steps(locate, support.nodes, tally):
             pass
         graph = supported_graph(support.graph, tally, agents=box.agents, miss=self._miss)
         return replace(
@@ -129,7 +133,7 @@ class Rollouts:
                 earliest[node] = min(earliest.get(node, box.time), box.time)
             return node
 
-        for node, after, outcomes in self._steps(locate, tally):
+        for node, after, outcomes in self._steps(locate, nodes, tally):
             if outcomes > max_successors:
                 raise InputError(
                     f"One joint action in the state {nodes.key(node)!r} has led to {outcomes} "
@@ -178,10 +182,33 @@ class Rollouts:
         return np.ravel(functools.reduce(np.logical_and.outer, own)) & any(plays)
 
 
+def _refuse_hidden_clock(nodes: Nodes, steps: np.ndarray) -> None:
+    """`steps` is int [steps, 5]: node, joint action, time, successor, and whether a game ended."""
+    node, joint, time, after, ended = steps.T
+    row = np.unique(node * (joint.max(initial=0) + 1) + joint, return_inverse=True)[1]
+    for outcome in ended, after:
+        if (step := timed_step(row, time, outcome)) is None:
+            continue
+        where = f"In the state {nodes.key(int(node[step]))!r}"
+        if outcome is ended and ended[step]:
+            raise InputError(
+                f"{where}, episodes terminate at step {time[step]} far more often than at others. "
+                "That is a time limit: report it as a truncation alone, or let agents see the time."
+            )
+        raise InputError(
+            f"{where}, what follows at step {time[step]} is not what follows at other steps. So "
+            "that is not the whole state: put what is missing, such as the time, into the "
+            "observations, and into key= if given."
+        )
+
+
 def _refuse_hidden_time_limit(
     nodes: SeenNodes, endings: Mapping[tuple[int, int, int], int], earliest: Mapping[int, int]
 ) -> None:
-    """A time limit reported as a termination would pass for a chance to end safely at any step."""
+    """A time limit reported as a termination would pass for a chance to end safely at any step.
+
+    This pools all states, and so notices one where each has too few samples to show a clock.
+    """
     ongoing = set(map(nodes.key, earliest))
     by_time: Counter[int] = Counter()
     for (node, after, time), count in endings.items():

@@ -16,6 +16,7 @@ from shieldwall.adapters.masked import (
     without_mask,
 )
 from shieldwall.adapters.outside import (
+    Declared,
     WrappedEnv,
     checked_reset,
     own_mask,
@@ -56,7 +57,7 @@ class ShieldedEnv(WrappedEnv):
         super().__init__(
             env, saved.claim["agents"], tracker.counts, mask=mask, on_forbidden=on_forbidden
         )
-        self._project, self._labels = project, labels
+        self._project, self._labels, self._declared = project, labels, Declared(env)
         self._label_names = tracker.model.label_names
         with well_formed():
             self._monitor = Monitor.from_formula(saved.claim["formula"], labels=self._label_names)
@@ -73,7 +74,9 @@ class ShieldedEnv(WrappedEnv):
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Any], Infos]:
         self._begin(seed)
+        self.agents = []  # an error below leaves no episode
         observations, infos = checked_reset(self.env, seed, options)
+        self._declared.require(observations)
         self._watched, self._counted = self._monitor.initial, False
         self._watch()
         self._tracker.start(self._project(self.env))
@@ -96,6 +99,7 @@ class ShieldedEnv(WrappedEnv):
         observations, rewards, terminated, truncated, infos = self.env.step(
             {agent: executed[places[agent]] for agent in live}
         )
+        self._declared.require(observations)
         self._watch()
         violation = int(self._watched == REJECT and not self._counted)
         self._counted |= violation == 1
@@ -159,7 +163,7 @@ class ShieldedEnv(WrappedEnv):
         features = stepper.features() if stepper.feature_count else None
         live, present = list(self.env.agents), [a for a in observations if a in places]
         if live != present and (lost := [agent for agent in live if agent not in present]):
-            raise InputError(f"{lost[0]} is in env.agents, but is unknown or got no observation.")
+            raise InputError(f"{lost[0]} is in env.agents, but got no observation.")
         informed = []
         for agent in present:
             place, given, info = places[agent], observations[agent], infos.get(agent)
@@ -200,7 +204,8 @@ def _warn_of_opponent(opponent: Mapping[str, Any] | None) -> None:
     """`parallel_env` plays an assumed opponent itself. Here a trainer could take it over."""
     if opponent and opponent["agents"]:
         warnings.warn(
-            f"The risk bound holds only while you play {' and '.join(opponent['agents'])} as "
+            "The risk bound holds only while you play "
+            f"{' and '.join(map(str, opponent['agents']))} as "
             f"{opponent['name']!r} does, which the wrapper cannot check. To train every agent, "
             "certify with opponent='worst-case'.",
             stacklevel=4,

@@ -11,16 +11,16 @@ from shieldwall.adapters.black_box import BlackBox, require_policies
 from shieldwall.adapters.budget_env import BudgetEnv
 from shieldwall.adapters.masked import split_mask
 from shieldwall.adapters.rollouts import Rollouts
-from shieldwall.errors import InputError
+from shieldwall.errors import InputError, unknown
 from shieldwall.model.abstraction import SafetyAbstraction, require_model, require_observed
 from shieldwall.model.confidence import miss_chance
 from shieldwall.model.limits import DEFAULT_LIMITS, Limits
 from shieldwall.model.observed import NO_NODE, GameNodes, Key, Moment, ObservedGraph, Policy
 from shieldwall.runtime.actions import ActionReader
+from shieldwall.runtime.assumptions import DEFAULT_CONFIDENCE
 from shieldwall.shields.probabilistic.agent_bundle import AgentBundle, agent_bundle
 from shieldwall.shields.probabilistic.bundle import in_order
 from shieldwall.shields.probabilistic.learned_opponent import (
-    DEFAULT_CONFIDENCE,
     LearnedOpponent,
     opponent_from_counts,
     own_action,
@@ -149,13 +149,18 @@ def learn_opponent(
     """
     require_observed(graph)
     miss_chance(confidence)
-    joint_graph, nodes = graph.graph, graph.nodes
-    modelled = in_order(joint_graph.agents, [agents] if isinstance(agents, str) else agents)
+    joint_graph, nodes, team = graph.graph, graph.nodes, (*graph.graph.agents, *graph.others)
+    modelled = in_order(
+        joint_graph.agents, [agents] if isinstance(agents, str | Integral) else agents
+    )
     sizes = [joint_graph.action_counts[joint_graph.agents.index(agent)] for agent in modelled]
     reader, rng = ActionReader(modelled, sizes), np.random.default_rng(0)
     counts = np.zeros((joint_graph.state_count, *sizes), np.int64)
     for number, step in enumerate(play):
         moment, actions = _logged(number, step)
+        for agent in (*moment.observations, *actions):
+            if agent not in team:
+                raise unknown(f"agent in step {number} of the play:", agent, team)
         node = nodes.find(moment)
         if node == NO_NODE and not graph.unseen_start:
             raise InputError(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from shieldwall.errors import InputError
+from shieldwall.errors import InputError, LimitError, unknown
 from shieldwall.model.graph import JointGraph
 
 if TYPE_CHECKING:
@@ -21,8 +21,8 @@ Policy = Callable[[Any, np.ndarray], Any] | str
 Key = Callable[[Mapping[str, Any]], Hashable]
 
 NO_NODE = -1
-# A user's key may merge observations. This many of them are kept for each node, to be labelled.
-_WITNESSES = 32
+# A user's key may merge observations. All are kept, to be labelled, up to so many bytes.
+MAX_WITNESS_BYTES = 2**31
 
 
 class Moment(NamedTuple):
@@ -101,7 +101,19 @@ class GameNodes(Nodes):
         }
         return {agent: index for agent, index in indexes.items() if len(index) == len(self._seen)}
 
+    @cached_property
+    def _widths(self) -> dict[str, range]:
+        """Agents that see less than others are padded with zeros, which may be left out."""
+        used = self._seen.any(axis=0) * np.arange(1, self._seen.shape[2] + 1)
+        least = zip(self._game.agents, used.max(axis=1, initial=0).tolist(), strict=True)
+        return {agent: range(width, self._seen.shape[2] + 1) for agent, width in least}
+
     def find(self, moment: Moment) -> int:
+        for agent, seen in moment.observations.items():
+            if agent not in self._widths:
+                raise unknown("agent", agent, self._widths)
+            if (width := len(_bytes(seen)) // 4) not in self._widths[agent]:
+                raise _wrong_width(agent, width, self._widths[agent][-1])
         for agent, index in self._indexes.items():
             if agent in moment.observations:
                 return index.get(_bytes(moment.observations[agent]), NO_NODE)
@@ -119,6 +131,13 @@ class GameNodes(Nodes):
 
     def plays(self, node: int, agent: str) -> bool:
         return not self._finished[node, self._game.agent_index(agent)]
+
+
+def _wrong_width(agent: str, width: int, expected: int) -> InputError:
+    return InputError(
+        f"An observation of {agent} has {width} numbers, which is no state of the graph: there it "
+        f"has {expected}. Give the game's own observations, without a shield's features."
+    )
 
 
 def _bytes(observation: Any) -> bytes:
@@ -140,7 +159,9 @@ class SeenNodes(Nodes):
         self._key = key
         self._numbers: dict[Hashable, int] = {}
         self._identities: list[tuple[Hashable, tuple[str, ...], tuple[str, ...]]] = []
-        self._witnesses: list[dict[Hashable, Mapping[str, Any]]] = []
+        self._witnesses: dict[tuple[int, str], dict[Hashable, Any]] = {}
+        self._kept = 0
+        self._widths: dict[str, set[int | None]] = {}
 
     def __len__(self) -> int:
         return len(self._identities)
@@ -155,27 +176,54 @@ class SeenNodes(Nodes):
         node = self._numbers.setdefault(identity, len(self._identities))
         if node == len(self._identities):
             self._identities.append(identity)
-            self._witnesses.append({})
-        witnesses = self._witnesses[node]
-        if len(witnesses) < (1 if self._key is None else _WITNESSES):
-            whole = _frozen(moment.observations)
-            if whole not in witnesses:
-                # Environments may write the next observation into the same array.
-                witnesses[whole] = deepcopy(moment.observations)
+        elif self._key is None:
+            return node
+        for agent, seen in moment.observations.items():
+            self._keep(self._witnesses.setdefault((node, agent), {}), agent, seen)
         return node
 
+    def _keep(self, witnesses: dict[Hashable, Any], agent: str, seen: Any) -> None:
+        """Any one observation may be the one that the safety model tells from the others."""
+        plain = isinstance(seen, np.ndarray) and seen.dtype.kind in "biuf"
+        content = (seen.dtype, seen.tobytes()) if plain else _frozen(seen)
+        if content in witnesses:
+            return
+        # Environments may write the next observation into the same array.
+        witnesses[content] = deepcopy(seen)
+        self._widths.setdefault(agent, set()).add(_width(seen))
+        self._kept += 256 + 2 * (seen.nbytes if plain else len(repr(content)))
+        if self._key is not None and self._kept > MAX_WITNESS_BYTES:
+            raise LimitError(
+                f"The observations that key= merges fill over {MAX_WITNESS_BYTES:,} bytes, and "
+                "each is needed to see that the safety model labels them alike. Drop what neither "
+                "key= nor the model reads in a wrapper, or play fewer episodes."
+            )
+
     def find(self, moment: Moment) -> int:
+        # Such a moment would pass for a state that play never met.
+        for agent, seen in moment.observations.items():
+            widths, width = self._widths.get(agent, ()), _width(seen)
+            if len(widths) == 1 and width is not None and width not in widths:
+                for expected in filter(None, widths):
+                    raise _wrong_width(agent, width, expected)
         return self._numbers.get(self._identity(moment), NO_NODE)
 
     def key(self, node: int) -> Hashable:
         return self._identities[node][0]
 
     def observations(self, node: int, agent: str) -> Sequence[Any]:
-        witnesses = self._witnesses[node].values() if node < len(self) else ()
-        return [seen[agent] for seen in witnesses if agent in seen]
+        return list(self._witnesses.get((node, agent), {}).values())
 
     def plays(self, node: int, agent: str) -> bool:
         return agent in self._identities[node][2]
+
+
+def _width(seen: Any) -> int | None:
+    """How many numbers an observation has, if it is a number, or an array or list of them."""
+    if isinstance(seen, list):
+        widths = list(map(_width, seen))
+        return None if None in widths else sum(filter(None, widths))
+    return 1 if isinstance(seen, int | float) else getattr(seen, "size", None)
 
 
 def _frozen(value: Any) -> Hashable:
