@@ -9,7 +9,9 @@ from plate_maps import MAPS
 from small_games import SmallGame, box_of
 
 import shieldwall as sw
+from shieldwall.check.alone import keeps_alone
 from shieldwall.check.saved import check_saved
+from shieldwall.check.steps import judge_of
 from shieldwall.files import write_archive
 from shieldwall.model.graph_game import GraphGame
 from shieldwall.runtime.saved import SavedShield
@@ -99,6 +101,36 @@ def test_it_accepts_ours_and_rejects_exactly_the_changes_that_break_them(shield)
             judged[kind, valid] += 1
     assert all(judged[kind, False] for kind in ("mask bit", "node", "monitor edge", "letter"))
     assert judged["mask bit", True] > 10
+
+
+def wins_alone(graph, monitor, agent):
+    """For each state and monitor state, the agent's actions after which it can hold out."""
+    moves = {}
+    for state, memory in product(range(graph.state_count), range(monitor.states)):
+        own = moves[state, memory] = {}
+        for edge in graph.edges(state):
+            after = edge.successor, monitor.step(memory, graph.true_labels(edge.successor))
+            own.setdefault(edge.joint_action[agent], set()).add(after)
+    winning = set(moves)
+    for _ in moves:
+        safe = {pair: {a for a, to in own.items() if to <= winning} for pair, own in moves.items()}
+        winning = {pair for pair in winning if safe[pair] or not moves[pair]}
+    return {pair: (set(moves[pair]), safe[pair]) for pair in winning}
+
+
+def test_what_an_agent_can_keep_alone_agrees_with_brute_force():
+    judged = Counter()
+    for game in map(SmallGame, range(40)):
+        graph, monitor = game.graph(), game.monitor()
+        if monitor.initial < 0:
+            continue
+        judge, agent = judge_of(monitor, graph.valuation(monitor.labels)), len(graph.agents) - 1
+        for pair, (offered, safe) in wins_alone(graph, monitor, agent).items():
+            for action in offered:
+                mask = np.arange(max(graph.action_counts))[None] == action
+                assert keeps_alone(graph, judge, agent, np.array([pair]), mask) == (action in safe)
+                judged[action in safe] += 1
+    assert min(judged[True], judged[False]) > 10
 
 
 @pytest.mark.parametrize(

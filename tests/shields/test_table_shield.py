@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -7,9 +9,11 @@ import pytest
 import shieldwall as sw
 from shieldwall.api.keywords import resolve
 from shieldwall.model.watch import watch
-from shieldwall.shields.build import build_arm
+from shieldwall.shields.build import arm_of, build_arm
+from shieldwall.shields.certificate import certified_shield
 from shieldwall.shields.episode import require_sound
 from shieldwall.shields.lookup import Lookup
+from shieldwall.shields.options import ShieldOptions
 
 
 def arm(**options):
@@ -79,6 +83,33 @@ def test_an_unknown_state_is_an_error_for_good():
     assert not env.shield.allowed(lost, crowded).any()
     with pytest.raises(sw.ShieldError):
         require_sound(env.shield.failed(env.shield.advance(lost, jnp.zeros(3, int), start.state)))
+
+
+@pytest.mark.parametrize(
+    ("options", "fails"),
+    [
+        ({"shield": "joint"}, True),
+        ({"shield": "probabilistic", "bound": 0}, True),
+        ({"shield": "probabilistic", "bound": 0.1}, False),
+    ],
+)
+def test_a_violation_is_an_error_under_a_shield_that_promises_none(options, fails):
+    def task(bad):
+        game = sw.PythonGame(
+            agents={"me": 1},
+            starts=[0],
+            step=lambda state, actions: [(1.0, 1, 0.0)],
+            labels=lambda state: {"bad": state == bad},
+        )
+        return sw.Task(game, formulas={"safe": "G !bad"})
+
+    saved = certified_shield(sw.certify(task(None), **options))
+    env = arm_of(task(1), [saved], ShieldOptions()).env
+    key = jax.random.key(0)
+    outcome = jax.jit(lambda: env.step(env.reset(key), jnp.zeros(1, int), key)[1])()
+    assert outcome.violation and outcome.failed == fails
+    with pytest.raises(sw.ShieldError, match="was violated") if fails else nullcontext():
+        require_sound(outcome.failed, outcome.violation)
 
 
 def test_lookup_is_exact():

@@ -16,8 +16,8 @@ from shieldwall.runtime.assumptions import (
     DEFAULT_CONFIDENCE,
     UNKNOWN_IS_UNSAFE,
     WORST_CASE_NAME,
-    counted_assumption,
     assumption_texts,
+    counted_assumption,
 )
 from shieldwall.runtime.saved import SavedShield
 

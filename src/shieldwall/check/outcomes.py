@@ -55,11 +55,10 @@ class Rules:
         outcomes: dict[Vector, dict[Vector, int]] = {}
         for actions, reached, shares in zip(self._joint, successors, weights, strict=True):
             if not terminal and available[np.arange(len(actions)), actions].all():
-                if shares.min() < 0 or not 0 < shares.sum(dtype=np.int64) < 2**31:
+                if shares.min() < 0 or not shares.any():
                     raise InputError(
                         f"In the state {state}, the chance weights of the actions "
-                        f"{actions.tolist()} must be integers from 0 up, with a sum from 1 to "
-                        "2^31 - 1."
+                        f"{actions.tolist()} must be integers from 0 to 2^31 - 1, and not all 0."
                     )
                 row = outcomes[tuple(actions.tolist())] = Counter()
                 for successor, weight in zip(reached.tolist(), shares.tolist(), strict=True):
