@@ -31,6 +31,7 @@ def _verdict(task: Task, saved: SavedShield, limits: Limits) -> Verdict:
         from shieldwall.check.budget import check_budget
 
         verdict = check_budget(task, saved, limits)
+    require(verdict.valid, verdict.reason)
     require(verdict.basis == basis, f"It claims to be {basis}, but is {verdict.basis}.")
     return verdict
 
