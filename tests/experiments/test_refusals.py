@@ -138,7 +138,8 @@ class Crowd(sw.Game):
         (2, 2, {"settings": {"hidden": [4096] * 8}}, "weights"),
         (2, 2, {"settings": {"envs": 2**16, "rollout": 64, "hidden": [4096]}}, "envs, rollout"),
         (8, 2, {"algo": "iql", "settings": {"replay_size": 1e7}}, "replay_size"),
-        (2, 100_000, {"algo": "iql"}, "100000"),
+        (2, 60_000, {"algo": "iql"}, "60000"),
+        (2, 100_000, {}, "100,000 actions"),
         (100, 2, {"algo": "joint-ppo", "shield": "joint"}, r"about 10\^30 joint actions"),
     ],
 )
