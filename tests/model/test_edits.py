@@ -89,7 +89,7 @@ def test_every_edit_takes_effect(make, way, tmp_path):
             found.save(tmp_path / "shield")
         assert sw.check_shield(tmp_path / "shield", task=game).valid == (hole == old)
         risk = sw.risk(game, formula="G !hole", horizon=new, maximal=True)
-        assert risk.upper == pytest.approx(hole == new, abs=1e-9)
+        assert risk.upper == pytest.approx(float(hole == new), abs=1e-9)
         env = sw.parallel_env(game, **SAFE)
         env.reset(seed=0)
         assert sum(env.step({"walker": 1})[1]["walker"] for _ in range(CELLS)) == hole - 1

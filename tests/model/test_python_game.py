@@ -18,8 +18,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shieldwall as sw
+from shieldwall.model.draw import draw_between, thresholds
 from shieldwall.model.graph import FRONTIER, TERMINAL
-from shieldwall.model.graph_game import GraphGame, _draw, _thresholds
+from shieldwall.model.graph_game import GraphGame
 from shieldwall.model.limits import Limits
 from shieldwall.runtime.named import spelling
 
@@ -81,7 +82,7 @@ def test_compiled_play_follows_the_probabilities_and_rewards():
 def test_draws_resolve_probabilities_that_float32_would_lose(monkeypatch):
     probability = np.array([1.0, 1e-15, 1 / 3, 2 / 3 - 1e-15 - 1e-11, 1e-11, 0.5, 0.5])
     edge_start = np.array([0, 1, 5, 7])
-    words = _thresholds(probability, edge_start)
+    words = thresholds(probability, edge_start)
     ends = [int(high) << 32 | int(low) for high, low in words]
     assert [ends[0], ends[4], ends[6]] == [2**62] * 3
     shares = np.diff([0, *ends[1:5]]).tolist()
@@ -91,7 +92,7 @@ def test_draws_resolve_probabilities_that_float32_would_lose(monkeypatch):
         for draw in (first, end - 1):
             bits = jnp.array([draw >> 32 << 2, draw & 0xFFFFFFFF], jnp.uint32)
             monkeypatch.setattr(jax.random, "bits", lambda *_, bits=bits: bits)
-            assert _draw(None, words, 1, 4, 5) == position
+            assert draw_between(None, words, 1, 4, 5) == position
 
 
 def test_a_graph_is_itself_a_game():

@@ -68,7 +68,7 @@ class KnownStates:
     def __init__(self) -> None:
         self.by_spelling: dict[str, Hashable] = {}
         self._first: dict[Hashable, Hashable] = {}
-        self._characters = self._usual = self._excess = 0
+        self._characters = self._longest = self._records = 0
 
     def _spelled(self, state: Any) -> str:
         """Limits on the number of states come too late for states that grow in size."""
@@ -83,10 +83,9 @@ class KnownStates:
             raise _overgrown(f"A state takes more than {_LONGEST_STATE:,} characters to write")
         if self._characters > _ALL_STATES:
             raise _overgrown(f"The states take more than {_ALL_STATES:,} characters to write")
-        # Growth without end: ever more states, each far longer than the first ones.
-        self._usual = max(self._usual, len(text)) if len(self._first) < 8 else self._usual
-        self._excess += max(len(text) - 16 * self._usual - 1024, 0)
-        if self._excess > _MOST_GROWTH:
+        if len(text) > self._longest:
+            self._longest, self._records = len(text), self._records + len(text)
+        if self._records > _MOST_GROWTH:  # thousands of states were each the longest so far
             raise _overgrown(f"The states keep growing: the latest takes {len(text):,} characters")
         return text
 

@@ -57,7 +57,10 @@ def load_task(
         own = {part: deepcopy(getattr(found, part)) for part in shared}
         found = replace(found, opponents=dict(found.opponents), **own)
     from shieldwall.model.edits import current
+    from shieldwall.xla import require_unforked
 
+    if not hasattr(found.game, "listing"):
+        require_unforked()
     game = current(found.game, found.opponents)
     return replace(found, game=game, name=name, parameters={**settings, **found.parameters})
 

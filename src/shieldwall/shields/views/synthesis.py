@@ -116,7 +116,7 @@ class ViewSynthesis(Synthesis):
         free = replace(self, fallback={})
         if not free.realisable and (found := free.counterexample(game)):
             return found
-        names = " and ".join(self.graph.agents[agent] for agent in self.fallback)
+        names = " and ".join(str(self.graph.agents[agent]) for agent in self.fallback)
         return Counterexample(
             f"The obligations can be kept, but not by the fallback action of {names} alone, "
             "which is all that the other views are sure to allow."
