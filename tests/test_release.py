@@ -134,7 +134,7 @@ def test_a_stored_shield_checks_and_loads(name):
 
 def test_a_stored_graph_is_the_games():
     graph, game = sw.load_graph("graph.npz"), sw.load_task(DOOR).game
-    assert (graph.state_count, graph.names) == (9, game.graph.names)
+    assert (graph.state_count, graph.names) == (9, tuple(map(repr, game.graph.names)))
     for part in ("successor", "probability", "reward", "labels"):
         np.testing.assert_array_equal(getattr(graph, part), getattr(game.graph, part))
 

@@ -255,3 +255,14 @@ def test_a_sweep_follows_the_modules_that_its_task_imports(tmp_path, monkeypatch
     assert not first.path.exists()
     assert "Begun" in str(perform(second))
     assert job(0.2).path == second.path
+
+
+def test_a_run_of_agents_with_integer_ids_is_known_again(tmp_path):
+    game = sw.PythonGame(
+        agents={0: 2, 1: 2},
+        starts=[0],
+        step=lambda state, actions: [(1, actions[0], 0)],
+        labels=lambda state: {"bad": state == 1},
+    )
+    for _ in range(2):
+        begin(game, tmp_path, shield="contract", formula="G !bad", profile={0: "G !bad"})

@@ -95,7 +95,11 @@ def plan_of(
         files |= _opponent_files(first_run(str(options.opponent)).path)
         shield["opponent"] = _hash(files[f"{OPPONENT}/{WEIGHTS}"])
     shield["agents"] = list(options.agents)
-    shield["profiles"] = [{"name": p.name, "obligations": dict(p.obligations)} for p in profiles]
+    shield["profiles"] = [
+        # JSON keys are text, so an integer agent is spelt as it will read back.
+        {"name": p.name, "obligations": {str(agent): own for agent, own in p.obligations.items()}}
+        for p in profiles
+    ]
     setup = Setup(
         task=task.name,
         parameters=task.stored_parameters(),

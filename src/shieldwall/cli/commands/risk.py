@@ -64,7 +64,7 @@ def risk(
         )
         # The bounds are printed in full: rounded, they might no longer be bounds.
         rows = {"lower": repr(result.lower), "upper": repr(result.upper)}
-        rows |= {"agent": "+".join(result.agents), "opponent": result.opponent or "-"}
+        rows |= {"agent": "+".join(map(str, result.agents)), "opponent": result.opponent or "-"}
         rows |= {"confidence": str(result.confidence)} if result.confidence < 1 else {}
         print_table([*rows.items(), ("states", result.states), ("seconds", result.seconds)])
     if not result.converged:
