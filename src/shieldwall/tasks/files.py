@@ -60,7 +60,7 @@ class _Folder:
         self, name: str, path: Sequence[str] | None = None, target: Any = None
     ) -> ModuleSpec | None:
         file = self._file(name) if self._holds(name.partition(".")[0]) else None
-        return file and self.spec(name, file)
+        return None if file is None else self.spec(name, file)
 
     @contextmanager
     def searched(self) -> Iterator[None]:
