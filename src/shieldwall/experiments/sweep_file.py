@@ -106,7 +106,7 @@ def read_sweep(path: str | Path, *, max_runs: int, limits: Limits = DEFAULT_LIMI
         raise InputError(f'{where} names no task. Add a line such as: tasks = ["pressure-plate"]')
     runs = sum(grid.seeds * math.prod(map(len, _axes(grid))) for grid in grids)
     if runs > max_runs:
-        asked = f"{runs:,}" if runs < 10**15 else f"about 10^{math.log10(runs):.0f}"
+        asked = f"{runs:,}" if runs < 10**24 else f"about 10^{math.log10(runs):.0f}"
         raise LimitError(
             f"{where} asks for {asked} runs, and the limit is {max_runs:,}. "
             "Shorten its lists, or raise --max-runs."
