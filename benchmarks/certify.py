@@ -63,7 +63,7 @@ def forget_monitors():
 def from_scratch(task):
     """Explore and certify with nothing kept but compiled code; also gives the number of edges."""
     import shieldwall as sw
-    from shieldwall.shields import graphs
+    from shieldwall.graph import shared as graphs
 
     graphs._graphs.clear()
     forget_monitors()
@@ -75,7 +75,7 @@ def from_scratch(task):
 
 def in_process(warehouse):
     import shieldwall as sw
-    from shieldwall.model.expansion import expansion_of
+    from shieldwall.graph.expansion import expansion_of
 
     task = sw.load_task("pressure-plate")
     print(f"compiling or loading, once: {sum(from_scratch(task)[:2]):.1f} s")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import stormpy
 
-from shieldwall.model.drn import read_drn
+from shieldwall.graph.drn import read_drn
 
 
 def seconds(read: Callable[[str], object], path: str) -> float:

@@ -14,10 +14,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from shieldwall.api.learning import exact_graph, shield_bundle
-from shieldwall.model.play import draw_edges
+from shieldwall.graph.play import draw_edges
+from shieldwall.infer.learned_opponent import Watching, watched_opponent
 from shieldwall.runtime.budget import next_budget
-from shieldwall.shields.probabilistic.bundle import build_bundle
-from shieldwall.shields.probabilistic.learned_opponent import Watching, watched_opponent
+from shieldwall.synthesis.risk.bundle import build_bundle
 from shieldwall.tasks.icy_crossing import IcyCrossingSafety
 
 BOUND, STEPS, EPISODES = 0.01, 20, 50_000

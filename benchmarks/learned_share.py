@@ -13,7 +13,7 @@ import jax.numpy as jnp
 
 import shieldwall as sw
 from shieldwall.learn.compilation import use_one_thread
-from shieldwall.shields.shield import draw_evenly
+from shieldwall.play.shield import draw_evenly
 
 EPISODES = 2000
 

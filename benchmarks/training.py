@@ -23,8 +23,8 @@ import shieldwall as sw
 from shieldwall.learn.compilation import use_one_thread
 from shieldwall.learn.settings import ALGORITHMS
 from shieldwall.learn.trainer import Trainer
-from shieldwall.shields.build import build_arm
-from shieldwall.shields.options import ShieldOptions
+from shieldwall.play.build import build_arm
+from shieldwall.spec.request import Request
 from shieldwall.tasks.pressure_plate import task
 
 FIXED = {"envs": 64, "rollout": 32, "epochs": 4, "minibatches": 4, "hidden": [64, 64]}
@@ -32,7 +32,7 @@ FIXED = {"envs": 64, "rollout": 32, "epochs": 4, "minibatches": 4, "hidden": [64
 
 @cache
 def env(shield):
-    return build_arm(task(), ShieldOptions(shield=shield)).env
+    return build_arm(task(), Request(shield=shield)).env
 
 
 def seconds(work):

@@ -56,8 +56,8 @@ def certifying():
 def growth():
     import jax
 
-    from shieldwall.shields.certify import certify
-    from shieldwall.shields.options import ShieldOptions
+    from shieldwall.spec.request import Request
+    from shieldwall.synthesis.certify import certify
     from shieldwall.tasks.pressure_plate import task_of
     from shieldwall.tasks.pressure_plate.game import PressurePlate
     from shieldwall.tasks.pressure_plate.layout import corridor
@@ -67,7 +67,7 @@ def growth():
     def run(agents):
         began = time.process_time()
         task = task_of(PressurePlate(corridor(agents)), {})
-        certificate = certify(task, ShieldOptions(views=True))
+        certificate = certify(task, Request(views=True))
         assert certificate.certified
         return time.process_time() - began, sum(certificate.safe_states.values())
 
@@ -87,10 +87,10 @@ def playing():
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
     from view_play import plate_scores, platoon_scores, player
 
-    from shieldwall.shields.build import arm_of, build_arm
-    from shieldwall.shields.certificate import certified_shield
-    from shieldwall.shields.options import ShieldOptions
-    from shieldwall.shields.views.certify import compose
+    from shieldwall.play.build import arm_of, build_arm
+    from shieldwall.spec.request import Request
+    from shieldwall.synthesis.certificate import certified_shield
+    from shieldwall.synthesis.views.backend import compose
     from shieldwall.tasks.registry import load_task
 
     for name, parameters, formula in CASES:
@@ -98,7 +98,7 @@ def playing():
         # Long episodes let reckless teams get as far as the last door.
         task = load_task(name, parameters | ({"max_steps": 200} if plate else {}))
         scores = (plate_scores if plate else platoon_scores)(task.game)
-        options = ShieldOptions(formula=formula)
+        options = Request(formula=formula)
         arm = arm_of(task, [certified_shield(compose(task, options).certificate)], options)
         play = player(arm.env, scores, ENVIRONMENTS)
         print(title(name, parameters, formula), arm.name)
@@ -107,7 +107,7 @@ def playing():
         rounds = math.ceil(STEPS / ENVIRONMENTS / (3 if plate else 1))
         print("  reckless:  ", play(rounds, 1), flush=True)
         if (name, parameters, formula) in (CASES[0], CASES[-1]):
-            free = build_arm(task, ShieldOptions(shield="none", formula=formula))
+            free = build_arm(task, Request(shield="none", formula=formula))
             print("  unshielded:", player(free.env, scores, ENVIRONMENTS)(200, 1), flush=True)
 
 

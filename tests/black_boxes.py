@@ -7,7 +7,7 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from shieldwall.errors import InputError
-from shieldwall.model.abstraction import AgentSafetyState
+from shieldwall.spec.abstraction import AgentSafetyState
 
 
 class Machine(ParallelEnv):

@@ -5,16 +5,12 @@ import functools
 import numpy as np
 
 from shieldwall.api.learning import exact_graph, shield_bundle
-from shieldwall.model.confidence import unseen_mass
-from shieldwall.model.graph import EXPANDED
-from shieldwall.model.learning import Tally, open_graph, supported_graph
-from shieldwall.model.play import play
-from shieldwall.shields.probabilistic.bundle import build_bundle
-from shieldwall.shields.probabilistic.learned_opponent import (
-    Watching,
-    opponent_from_counts,
-    watched_opponent,
-)
+from shieldwall.game.joint_graph import EXPANDED
+from shieldwall.graph.play import play
+from shieldwall.infer.confidence import unseen_mass
+from shieldwall.infer.intervals import Tally, open_graph, supported_graph
+from shieldwall.infer.learned_opponent import Watching, opponent_from_counts, watched_opponent
+from shieldwall.synthesis.risk.bundle import build_bundle
 from shieldwall.tasks.icy_crossing import IcyCrossingSafety
 
 COLUMNS = ("opponent", "support known", "support unknown")

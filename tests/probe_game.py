@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from shieldwall.game.game import Game
 from shieldwall.logic.monitor import Monitor
-from shieldwall.model.game import Game
-from shieldwall.shields.episode import ShieldedGame
-from shieldwall.shields.shield import Unshielded
+from shieldwall.play.episode import ShieldedGame
+from shieldwall.play.shield import Unshielded
 
 FIRST, SECOND, LOOP, GATE, OPEN, RISK, LOCKED, END, CRASH = range(9)
 STARTS = (FIRST, LOOP, GATE, OPEN, RISK)

@@ -5,10 +5,10 @@ from itertools import product
 import jax.numpy as jnp
 import numpy as np
 
-from shieldwall.model.game import Game
-from shieldwall.model.graph import joint_actions
-from shieldwall.model.task import Task
-from shieldwall.model.view import View
+from shieldwall.game.game import Game
+from shieldwall.game.joint_graph import joint_actions
+from shieldwall.spec.task import Task
+from shieldwall.spec.view import View
 
 COUNTS = (2, 3, 2, 2)  # The last agent is in no view, and the second is in both.
 FIELDS = np.array(list(product(range(3), repeat=3)))

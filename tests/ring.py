@@ -6,9 +6,9 @@ from functools import cache, partial
 import jax.numpy as jnp
 import numpy as np
 
-from shieldwall.model.game import Game
-from shieldwall.model.task import Task
-from shieldwall.model.view import View
+from shieldwall.game.game import Game
+from shieldwall.spec.task import Task
+from shieldwall.spec.view import View
 
 WAIT, GO = 0, 1
 

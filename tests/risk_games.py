@@ -8,11 +8,11 @@ from itertools import product
 
 import numpy as np
 
-from shieldwall.model.graph import EXPANDED, TERMINAL, JointGraph
+from shieldwall.game.joint_graph import EXPANDED, TERMINAL, JointGraph
 from shieldwall.runtime.budget import BudgetStepper, projection
-from shieldwall.shields.certificate import certified_shield
-from shieldwall.shields.certify import certify
-from shieldwall.shields.options import ShieldOptions
+from shieldwall.spec.request import Request
+from shieldwall.synthesis.certificate import certified_shield
+from shieldwall.synthesis.certify import certify
 from shieldwall.tasks.registry import load_task
 
 
@@ -23,7 +23,7 @@ def task(name, **parameters):
 
 
 def options(*agents, **others):
-    return ShieldOptions(**{"shield": "probabilistic", "agents": agents, **others})
+    return Request(**{"shield": "probabilistic", "agents": agents, **others})
 
 
 def saved_shield(task, *agents, **others):

@@ -5,8 +5,8 @@ from itertools import combinations, product
 
 import numpy as np
 
+from shieldwall.game.joint_graph import EXPANDED, TERMINAL, JointGraph
 from shieldwall.logic.monitor import REJECT, Monitor
-from shieldwall.model.graph import EXPANDED, TERMINAL, JointGraph
 
 LABELS = ("a", "b", "c")
 FORMULAS = (

@@ -3,9 +3,9 @@
 import jax
 import numpy as np
 
-from shieldwall.model.conformance import run_checks
-from shieldwall.shields.certify import certify
-from shieldwall.shields.options import ShieldOptions
+from shieldwall.check.conformance import run_checks
+from shieldwall.spec.request import Request
+from shieldwall.synthesis.certify import certify
 
 
 def stacked(states):
@@ -50,7 +50,7 @@ def start_of(game):
 
 
 def certificate(task, shield, profile=None):
-    return certify(task, ShieldOptions(shield=shield, profiles=(profile,) if profile else ()))
+    return certify(task, Request(shield=shield, profiles=(profile,) if profile else ()))
 
 
 def shield_summary(task, shield, profile=None):

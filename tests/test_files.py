@@ -18,8 +18,8 @@ import shieldwall as sw
 from shieldwall import cli, files
 from shieldwall.errors import InputError, LimitError
 from shieldwall.files import read_archive, read_toml, write_archive
-from shieldwall.model.graph_file import load_graph, write_graph
-from shieldwall.model.profile import Profile, write_profile
+from shieldwall.graph.file import load_graph, write_graph
+from shieldwall.spec.profile import Profile, write_profile
 
 
 @pytest.fixture(scope="module")

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from shieldwall.game.joint_graph import EXPANDED, TERMINAL
+from shieldwall.graph.shared import graph_of
 from shieldwall.logic.monitor import REJECT, Monitor
-from shieldwall.model.graph import EXPANDED, TERMINAL
 from shieldwall.runtime.views import LOST, SavedViews
-from shieldwall.shields.graphs import graph_of
-from shieldwall.shields.masks import sides
+from shieldwall.synthesis.explicit.masks import sides
 
 MOVES = np.array([(0, -1), (0, 1), (-1, 0), (1, 0), (0, 0)])
 

@@ -8,8 +8,8 @@ from typing import Any
 
 # `__init__.pyi` says the same to type checkers.
 _EXPORTS = {
-    "adapters.labelled": ("LabelledEnv",),
-    "adapters.single_agent": ("SingleAgentEnv",),
+    "envs.labelled": ("LabelledEnv",),
+    "envs.single_agent": ("SingleAgentEnv",),
     "api.conformance": ("check_task",),
     "api.contracts": ("certify", "check_shield", "explain", "load_task", "search"),
     "api.environments": ("check_model", "jax_env", "parallel_env", "shield_env"),
@@ -32,22 +32,22 @@ _EXPORTS = {
         "ShieldwallError",
     ),
     "logic.monitor": ("Monitor",),
-    "model.abstraction": (
+    "spec.abstraction": (
         "AgentSafetyState",
         "SafetyAbstraction",
         "TemporalSafety",
         "unsafe_keys_from_abstraction",
     ),
-    "model.game": ("Game",),
-    "model.graph": ("Edge", "JointGraph"),
-    "model.graph_file": ("load_graph",),
-    "model.profile": ("Profile",),
-    "model.python_game": ("PythonGame",),
-    "model.task": ("Task",),
-    "model.view": ("View",),
+    "game.game": ("Game",),
+    "game.joint_graph": ("Edge", "JointGraph"),
+    "graph.file": ("load_graph",),
+    "spec.profile": ("Profile",),
+    "game.python_game": ("PythonGame",),
+    "spec.task": ("Task",),
+    "spec.view": ("View",),
     "runtime.running": ("load_shield",),
-    "shields.certificate": ("Certificate",),
-    "shields.probabilistic.cache": ("SHIELD_SEMANTICS_VERSION",),
+    "synthesis.certificate": ("Certificate",),
+    "synthesis.risk.cache": ("SHIELD_SEMANTICS_VERSION",),
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_HOME)

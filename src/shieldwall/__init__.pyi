@@ -1,5 +1,3 @@
-from shieldwall.adapters.labelled import LabelledEnv as LabelledEnv
-from shieldwall.adapters.single_agent import SingleAgentEnv as SingleAgentEnv
 from shieldwall.api.conformance import check_task as check_task
 from shieldwall.api.contracts import certify as certify
 from shieldwall.api.contracts import check_shield as check_shield
@@ -19,29 +17,27 @@ from shieldwall.api.risk import risk as risk
 from shieldwall.api.training import open_run as open_run
 from shieldwall.api.training import train as train
 from shieldwall.api.views import probe_views as probe_views
+from shieldwall.envs.labelled import LabelledEnv as LabelledEnv
+from shieldwall.envs.single_agent import SingleAgentEnv as SingleAgentEnv
 from shieldwall.errors import FormulaError as FormulaError
 from shieldwall.errors import InputError as InputError
 from shieldwall.errors import LimitError as LimitError
 from shieldwall.errors import NoShieldError as NoShieldError
 from shieldwall.errors import ShieldError as ShieldError
 from shieldwall.errors import ShieldwallError as ShieldwallError
+from shieldwall.game.game import Game as Game
+from shieldwall.game.joint_graph import Edge as Edge
+from shieldwall.game.joint_graph import JointGraph as JointGraph
+from shieldwall.game.python_game import PythonGame as PythonGame
+from shieldwall.graph.file import load_graph as load_graph
 from shieldwall.logic.monitor import Monitor as Monitor
-from shieldwall.model.abstraction import AgentSafetyState as AgentSafetyState
-from shieldwall.model.abstraction import SafetyAbstraction as SafetyAbstraction
-from shieldwall.model.abstraction import TemporalSafety as TemporalSafety
-from shieldwall.model.abstraction import (
-    unsafe_keys_from_abstraction as unsafe_keys_from_abstraction,
-)
-from shieldwall.model.game import Game as Game
-from shieldwall.model.graph import Edge as Edge
-from shieldwall.model.graph import JointGraph as JointGraph
-from shieldwall.model.graph_file import load_graph as load_graph
-from shieldwall.model.profile import Profile as Profile
-from shieldwall.model.python_game import PythonGame as PythonGame
-from shieldwall.model.task import Task as Task
-from shieldwall.model.view import View as View
 from shieldwall.runtime.running import load_shield as load_shield
-from shieldwall.shields.certificate import Certificate as Certificate
-from shieldwall.shields.probabilistic.cache import (
-    SHIELD_SEMANTICS_VERSION as SHIELD_SEMANTICS_VERSION,
-)
+from shieldwall.spec.abstraction import AgentSafetyState as AgentSafetyState
+from shieldwall.spec.abstraction import SafetyAbstraction as SafetyAbstraction
+from shieldwall.spec.abstraction import TemporalSafety as TemporalSafety
+from shieldwall.spec.abstraction import unsafe_keys_from_abstraction as unsafe_keys_from_abstraction
+from shieldwall.spec.profile import Profile as Profile
+from shieldwall.spec.task import Task as Task
+from shieldwall.spec.view import View as View
+from shieldwall.synthesis.certificate import Certificate as Certificate
+from shieldwall.synthesis.risk.cache import SHIELD_SEMANTICS_VERSION as SHIELD_SEMANTICS_VERSION

@@ -13,12 +13,12 @@ from shieldwall.api.risk import risk
 from shieldwall.check.budget import check_budget
 from shieldwall.check.saved import check_saved
 from shieldwall.errors import InputError, LimitError, ShieldError
+from shieldwall.game.listed import GraphGame
+from shieldwall.limits import Limits
 from shieldwall.logic.monitor import Monitor
-from shieldwall.model.graph_game import GraphGame
-from shieldwall.model.limits import Limits
-from shieldwall.model.task import Task
 from shieldwall.runtime.budget import BudgetStepper
 from shieldwall.runtime.saved import SavedShield
+from shieldwall.spec.task import Task
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "budget-shield-v1.npz"
 TEMPORAL = "G(odd -> X !odd)"

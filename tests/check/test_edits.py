@@ -15,12 +15,12 @@ from ring import ring
 
 import shieldwall as sw
 from shieldwall.check.saved import check_saved
-from shieldwall.model.policy import Opponent
+from shieldwall.game.opponent import Opponent
 from shieldwall.runtime.running import RunningShield
 from shieldwall.runtime.saved import SavedShield
-from shieldwall.shields.certificate import certified_shield
-from shieldwall.shields.options import ShieldOptions
-from shieldwall.shields.views.certify import compose
+from shieldwall.spec.request import Request
+from shieldwall.synthesis.certificate import certified_shield
+from shieldwall.synthesis.views.backend import compose
 
 STEPS, FELL, JOINT = 2, 3, list(product((0, 1), repeat=2))
 POLICIES = {"calm": [3, 1], "wild": [1, 3]}
@@ -202,7 +202,7 @@ def test_an_edit_is_rejected_or_leaves_every_claim_true(kind, tmp_path, monkeypa
 
 def test_an_edited_claim_of_a_shield_from_views_is_rejected():
     task = ring()
-    saved = certified_shield(compose(task, ShieldOptions()).certificate)
+    saved = certified_shield(compose(task, Request()).certificate)
     for claim in {"best_return": 9.0}, {"name": "joint"}, {"bound": 0.5}, {"obligations": {}}:
         assert not check_saved(task, replace(saved, claim={**saved.claim, **claim}))
     unordered = replace(saved, claim={**saved.claim, "order": []})

@@ -13,9 +13,9 @@ from shieldwall.check.alone import keeps_alone
 from shieldwall.check.saved import check_saved
 from shieldwall.check.steps import judge_of
 from shieldwall.files import write_archive
-from shieldwall.model.graph_game import GraphGame
+from shieldwall.game.listed import GraphGame
 from shieldwall.runtime.saved import SavedShield
-from shieldwall.shields.certificate import certified_shield
+from shieldwall.synthesis.certificate import certified_shield
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "table-shield-v1.npz"
 

@@ -12,14 +12,14 @@ from shieldwall.check.views import check_views
 from shieldwall.errors import InputError, ShieldError
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.runtime.views import LOST, stepper
-from shieldwall.shields.certificate import certified_shield
-from shieldwall.shields.options import ShieldOptions
-from shieldwall.shields.views.certify import compose
+from shieldwall.spec.request import Request
+from shieldwall.synthesis.certificate import certified_shield
+from shieldwall.synthesis.views.backend import compose
 from shieldwall.tasks.registry import load_task
 
 
 def shield_of(task, **options):
-    return certified_shield(compose(task, ShieldOptions(**options)).certificate)
+    return certified_shield(compose(task, Request(**options)).certificate)
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import shieldwall as sw
-from shieldwall.model.profile import read_profile, write_profile
+from shieldwall.spec.profile import read_profile, write_profile
 
 PLATE = "pressure-plate"
 STAY = 'agent_0 = "G(agent_0_holds_door_0_ok)"\nagent_1 = "G(agent_1_holds_door_1_ok)"\n'

@@ -6,8 +6,8 @@ import pytest
 from risk_games import random_graph
 
 import shieldwall as sw
-from shieldwall.model.drn import write_drn
-from shieldwall.model.graph import FRONTIER, TERMINAL
+from shieldwall.game.joint_graph import FRONTIER, TERMINAL
+from shieldwall.graph.drn import write_drn
 
 GAMBLE = """@type: MDP
 @nr_states

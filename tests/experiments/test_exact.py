@@ -6,12 +6,12 @@ import shieldwall as sw
 from shieldwall.api.arms import open_arm
 from shieldwall.api.keywords import resolve
 from shieldwall.experiments.exact import Evaluator, policy_values
-from shieldwall.experiments.unfolding import unfold
+from shieldwall.experiments.process import unfold
+from shieldwall.graph.shared import graph_of
 from shieldwall.learn.trainer import Trainer
-from shieldwall.model.limits import DEFAULT_LIMITS, Limits
-from shieldwall.shields.episode import ShieldedGame
-from shieldwall.shields.graphs import graph_of
-from shieldwall.shields.shield import Unshielded
+from shieldwall.limits import DEFAULT_LIMITS, Limits
+from shieldwall.play.episode import ShieldedGame
+from shieldwall.play.shield import Unshielded
 from shieldwall.tasks.chicken.game import Chicken
 
 

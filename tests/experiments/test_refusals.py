@@ -18,7 +18,7 @@ from shieldwall.experiments.replay import play
 from shieldwall.experiments.workers import on_cluster
 from shieldwall.learn import memory
 from shieldwall.learn.trainer import Trainer
-from shieldwall.shields.episode import ShieldedGame
+from shieldwall.play.episode import ShieldedGame
 
 pytestmark = pytest.mark.filterwarnings("ignore:The runs in .* without proof")
 

@@ -10,8 +10,8 @@ from PIL import Image, ImageSequence
 from shieldwall.api.training import train
 from shieldwall.experiments.animation import write_gif
 from shieldwall.experiments.replay import Frame, play
-from shieldwall.shields.build import build_arm
-from shieldwall.shields.options import ShieldOptions
+from shieldwall.play.build import build_arm
+from shieldwall.spec.request import Request
 from shieldwall.tasks.registry import load_task
 
 
@@ -63,15 +63,13 @@ def always(name, options, policy, *, central=False):
 
 def test_a_central_team_without_a_shield_shows_its_violation():
     both_forward = np.eye(25, dtype=np.float32)[12]
-    frames = play(always("railway", ShieldOptions(shield="none"), both_forward, central=True), 0, 6)
+    frames = play(always("railway", Request(shield="none"), both_forward, central=True), 0, 6)
     assert frames[0].executed.tolist() == [2, 2]
     assert [frame.monitor is None for frame in frames] == [False] * 5 + [True] * 2
 
 
 def test_a_probabilistic_shield_shows_its_budget():
-    options = ShieldOptions(
-        shield="probabilistic", agents=("player_0",), opponent="dove", bound=0.1
-    )
+    options = Request(shield="probabilistic", agents=("player_0",), opponent="dove", bound=0.1)
     frames = play(always("chicken", options, np.full((2, 2), 0.5, np.float32)), 0, 1)
     assert frames[0].memory == ("monitor 0, budget 0.1", "")
 

@@ -17,9 +17,9 @@ import pytest
 from release_samples import CONVOY, DOOR, FINISHED, FOLDER
 
 import shieldwall as sw
-from shieldwall.api.sweeps import jobs_of, perform
 from shieldwall.experiments.experiment import Experiment
 from shieldwall.experiments.sweep_file import read_sweep
+from shieldwall.experiments.sweeps import jobs_of, perform
 from shieldwall.tasks.chicken.game import Chicken
 
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -233,7 +233,7 @@ def test_a_run_of_other_rules_is_no_opponent(samples):
 def test_a_sweep_follows_the_modules_that_its_task_imports(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("jax.clear_caches", lambda: None)
-    monkeypatch.setattr("shieldwall.api.sweeps.use_one_thread", lambda: None)
+    monkeypatch.setattr("shieldwall.experiments.sweeps.use_one_thread", lambda: None)
     odds = types.ModuleType("sweep_odds")
     monkeypatch.setitem(sys.modules, odds.__name__, odds)
     Path("game.py").write_text(

@@ -7,12 +7,12 @@ import pytest
 from small_runs import FLAGS, PARAMETERS, SETTINGS, STEPS, TASK, modified, outcome
 
 import shieldwall as sw
-from shieldwall.api.comparison import arms_to_compare
 from shieldwall.api.keywords import open_task, resolve
 from shieldwall.experiments import experiment as experiment_module
+from shieldwall.experiments.comparison import arms_to_compare
 from shieldwall.experiments.folder import RunFolder, find_runs
 from shieldwall.experiments.plan import options_of, plan_of
-from shieldwall.shields.options import ShieldOptions
+from shieldwall.spec.request import Request
 from shieldwall.tasks.chicken.game import Chicken
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "run-v1"
@@ -114,7 +114,7 @@ def test_a_setup_holds_the_map_and_not_its_path(tmp_path):
 def test_games_of_ones_own_are_told_apart_by_their_rules():
     def setup(skid):
         task = sw.Task(Chicken(skid=skid), formulas={"safe": "G(!crash)"})
-        return plan_of(task, ShieldOptions(shield="none"), "ippo", None, {}).setup
+        return plan_of(task, Request(shield="none"), "ippo", None, {}).setup
 
     assert setup(0.1) == setup(0.1) != setup(0.3)
 
@@ -202,7 +202,7 @@ def test_compare_reports_an_arm_without_a_shield_and_runs_the_rest(command, tmp_
 
 def test_the_arms_of_pressure_plate():
     task = open_task("pressure-plate", {})
-    arms = arms_to_compare(task, ShieldOptions(profiles=("profile_0001",)))
+    arms = arms_to_compare(task, Request(profiles=("profile_0001",)))
     plans = [plan_of(task, arm, "ippo", None, {}) for arm in arms]
     assert [plan.arm for plan in plans] == [
         *("none", "local:runner_alone", "local:runner_stays_out", "local:holders_stay"),
@@ -212,7 +212,7 @@ def test_the_arms_of_pressure_plate():
 
 
 def test_a_game_without_profiles_compares_a_risk_bound_against_the_same_opponent():
-    plain, shielded = arms_to_compare(open_task("chicken", {}), ShieldOptions())
+    plain, shielded = arms_to_compare(open_task("chicken", {}), Request())
     assert (plain.shield, shielded.shield) == ("none", "probabilistic")
     assert (plain.agents, plain.opponent) == (shielded.agents, shielded.opponent)
     assert (shielded.opponent, shielded.bound) == ("dove", 0.02)  # the least risk is 0.00797

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from shieldwall.api.sweeps import jobs_of
 from shieldwall.errors import InputError, LimitError
 from shieldwall.experiments.sweep_file import read_sweep
+from shieldwall.experiments.sweeps import jobs_of
 
 STUDIES = Path(__file__).parents[2] / "studies"
 FILE = """

@@ -12,8 +12,8 @@ import pytest
 from small_runs import PARAMETERS, SETTINGS, STEPS, TASK, modified, outcome
 
 import shieldwall as sw
-from shieldwall.api.sweeps import jobs_of, run_sweep
 from shieldwall.experiments.sweep_file import read_sweep
+from shieldwall.experiments.sweeps import jobs_of, run_sweep
 from shieldwall.experiments.workers import WorkerLostError, in_processes
 
 SEEDS = 6

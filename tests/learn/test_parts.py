@@ -85,17 +85,19 @@ def test_tanh_and_its_slope():
 
 
 @pytest.mark.parametrize("copies", [1, 3])
-def test_each_seat_reads_its_own_inputs_and_parameters(copies):
+def test_each_controller_reads_its_own_inputs_and_parameters(copies):
     rng = np.random.default_rng(0)
     first = Layer(rng.normal(size=(copies, 4, 6)), rng.normal(size=(copies, 3 // copies, 6)))
     second = Layer(rng.normal(size=(copies, 6, 2)), rng.normal(size=(copies, 1, 2)))
     inputs = rng.normal(size=(5, 7, 3, 4))
     found = np.asarray(jax.jit(full_precision()(forward))((first, second), inputs))
-    for seat in range(3):
-        own = seat % copies
-        hidden = np.tanh(inputs[:, :, seat] @ first.weight[own] + first.bias.reshape(3, 6)[seat])
+    for controller in range(3):
+        own = controller % copies
+        hidden = np.tanh(
+            inputs[:, :, controller] @ first.weight[own] + first.bias.reshape(3, 6)[controller]
+        )
         expected = hidden @ second.weight[own] + second.bias[own]
-        np.testing.assert_allclose(found[:, :, seat], expected, atol=1e-3)
+        np.testing.assert_allclose(found[:, :, controller], expected, atol=1e-3)
 
 
 def test_minibatches_cover_the_rollout_once():

@@ -9,7 +9,7 @@ from probe_game import FIRST, GATE, LOCKED, LOOP, OPEN, RISK, SECOND, State, pro
 
 from shieldwall.learn import masked
 from shieldwall.learn.actor_critic import value
-from shieldwall.learn.algorithms import seats_for
+from shieldwall.learn.algorithms import controllers_for
 from shieldwall.learn.q_learning import action_values
 from shieldwall.learn.settings import ALGORITHMS, resolve_settings
 from shieldwall.learn.trainer import Trainer
@@ -39,11 +39,11 @@ def trained(algo):
     @jax.jit
     def read(room):
         episode = ENV.begin(State(room))
-        sight = weights.scales.sight(seats_for(algo, ENV).look(ENV, episode))
+        percept = weights.scales.percept(controllers_for(algo, ENV).look(ENV, episode))
         if "q" in weights.networks:
-            worth = masked.maximum(action_values(weights.networks["q"], sight), sight.masks)
+            worth = masked.maximum(action_values(weights.networks["q"], percept), percept.masks)
         else:
-            worth = value(weights.networks["critic"], sight)
+            worth = value(weights.networks["critic"], percept)
         return worth * weights.scales.reward_unit, trainer.probabilities(weights, episode)
 
     return read, metrics

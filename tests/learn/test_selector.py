@@ -2,8 +2,8 @@ import jax
 import numpy as np
 import pytest
 
-from shieldwall.shields import selector as bandit
-from shieldwall.shields.selector import Rule, best, start_selector
+from shieldwall.play import selector as bandit
+from shieldwall.play.selector import Rule, best, start_selector
 
 choose, credit = jax.jit(bandit.choose), jax.jit(bandit.credit)
 

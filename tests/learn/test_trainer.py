@@ -8,10 +8,10 @@ import pytest
 from probe_game import CRASH, LOCKED, LOOP, OPEN, RISK, State, probe_env
 
 from shieldwall.errors import InputError, ShieldError
-from shieldwall.learn.algorithms import seats_for
+from shieldwall.learn.algorithms import controllers_for
 from shieldwall.learn.trainer import Trainer
-from shieldwall.shields.episode import Opponents
-from shieldwall.shields.shield import Unshielded
+from shieldwall.play.episode import Opponents
+from shieldwall.play.shield import Unshielded
 
 SMALL = {"envs": 8, "rollout": 4, "hidden": [16], "learning_rate": 0.01}
 
@@ -166,14 +166,14 @@ class Blind(Unshielded):
 
 def test_learners_refuse_what_they_cannot_do_safely():
     with pytest.raises(InputError, match="joint-ppo"):
-        seats_for("mappo", probe_env(shield=Central))
+        controllers_for("mappo", probe_env(shield=Central))
     with pytest.raises(InputError, match="observe the shield's memory"):
-        seats_for("iql", probe_env(shield=Blind))
+        controllers_for("iql", probe_env(shield=Blind))
     with pytest.raises(InputError, match="scripted"):
-        seats_for("joint-ppo", probe_env(opponents=Meek((True, False))))
+        controllers_for("joint-ppo", probe_env(opponents=Meek((True, False))))
     with pytest.raises(InputError, match="nobody to train"):
-        seats_for("ippo", probe_env(opponents=Meek((True, True))))
+        controllers_for("ippo", probe_env(opponents=Meek((True, True))))
     crowd = probe_env()
     crowd.game.action_counts = (400, 400)
     with pytest.raises(InputError, match="160,000 joint actions"):
-        seats_for("joint-ppo", crowd)
+        controllers_for("joint-ppo", crowd)

@@ -10,8 +10,8 @@ import pytest
 from probe_game import probe_env
 
 from shieldwall import xla
-from shieldwall.adapters import latency, packed
-from shieldwall.adapters.batched import JaxEnv
+from shieldwall.envs import latency, packed
+from shieldwall.envs.batched import JaxEnv
 from shieldwall.learn import trainer as training
 from shieldwall.learn.trainer import Trainer
 

@@ -1,7 +1,7 @@
 import numpy as np
 from small_games import all_boxes, box_of, largest
 
-from shieldwall.model.graph import joint_actions
+from shieldwall.game.joint_graph import joint_actions
 from shieldwall.solve.boxes import largest_boxes, members
 
 

@@ -10,7 +10,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from storm_oracle import storm_model, storm_risks
 
 from shieldwall.errors import InputError, LimitError
-from shieldwall.model.drn import read_drn
+from shieldwall.graph.drn import read_drn
 from shieldwall.solve.risk import clock, support
 from shieldwall.solve.risk.bellman import action_risks, is_inductive
 from shieldwall.solve.risk.bounds import horizon_table, risk_bounds

@@ -13,7 +13,7 @@ from task_checks import (
 )
 
 from shieldwall.errors import LimitError
-from shieldwall.shields.graphs import graph_of
+from shieldwall.graph.shared import graph_of
 from shieldwall.tasks.foraging.game import EAST, LOAD, STAY, WEST, State
 from shieldwall.tasks.registry import load_task
 

@@ -7,7 +7,7 @@ import pytest
 from plate_maps import MAPS
 
 import shieldwall as sw
-from shieldwall.shields.graphs import graph_of
+from shieldwall.graph.shared import graph_of
 from shieldwall.tasks.maps import map_text
 from shieldwall.tasks.pressure_plate.game import State
 from shieldwall.tasks.pressure_plate.layout import MAPS as BUILT_IN

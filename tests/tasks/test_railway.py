@@ -13,7 +13,7 @@ from task_checks import (
 )
 
 from shieldwall.errors import InputError
-from shieldwall.shields.graphs import graph_of
+from shieldwall.graph.shared import graph_of
 from shieldwall.tasks.railway.game import FORWARD, NOTHING, PHASES, State
 from shieldwall.tasks.registry import load_task
 

@@ -6,7 +6,7 @@ import pytest
 from shieldwall.api.learning import exact_graph, shield_bundle
 from shieldwall.errors import InputError
 from shieldwall.logic.monitor import Monitor
-from shieldwall.model.abstraction import (
+from shieldwall.spec.abstraction import (
     AgentSafetyState,
     SafetyAbstraction,
     TemporalSafety,

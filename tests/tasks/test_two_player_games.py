@@ -3,8 +3,8 @@ import pytest
 from risk_games import task
 
 from shieldwall.errors import InputError
-from shieldwall.model.graph import TERMINAL
-from shieldwall.shields.graphs import graph_of
+from shieldwall.game.joint_graph import TERMINAL
+from shieldwall.graph.shared import graph_of
 from shieldwall.tasks.registry import load_task
 
 

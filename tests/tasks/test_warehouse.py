@@ -14,7 +14,7 @@ from task_checks import (
     true_labels,
 )
 
-from shieldwall.shields.graphs import graph_of
+from shieldwall.graph.shared import graph_of
 from shieldwall.tasks.registry import load_task
 from shieldwall.tasks.unrolled import cell_set
 from shieldwall.tasks.warehouse.floor import DOWN, ahead

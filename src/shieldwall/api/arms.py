@@ -5,24 +5,24 @@ from dataclasses import replace
 from shieldwall.api.opponents import with_opponent
 from shieldwall.check.saved import check_saved
 from shieldwall.errors import InputError
-from shieldwall.model.task import Task
+from shieldwall.play.build import Arm, arm_of, build_arm
 from shieldwall.runtime.saved import SavedShield
-from shieldwall.shields.build import Arm, arm_of, build_arm
-from shieldwall.shields.options import ShieldOptions
+from shieldwall.spec.request import Request
+from shieldwall.spec.task import Task
 
 
-def open_arm(task: Task, options: ShieldOptions) -> Arm:
+def open_arm(task: Task, options: Request) -> Arm:
     if options.load is None:
         return build_arm(task, with_opponent(task, options))
     return arm_of(task, [checked_shield(task, options)], options)
 
 
-def checked_shield(task: Task, options: ShieldOptions) -> SavedShield:
+def checked_shield(task: Task, options: Request) -> SavedShield:
     """The shield that `options` load, once it has been checked against the task."""
     assert options.load is not None
     saved = SavedShield.load(options.load)
     kind = saved.claim["name"].partition(":")[0]
-    bare = ShieldOptions(load=options.load, limits=options.limits)
+    bare = Request(load=options.load, limits=options.limits)
     described = replace(bare, observe_memory=options.observe_memory)
     if options != described and options != replace(described, shield=kind):
         raise InputError(

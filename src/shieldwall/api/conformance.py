@@ -3,11 +3,11 @@
 from typing import Any
 
 from shieldwall.api.keywords import open_task
+from shieldwall.check.conformance import run_checks
 from shieldwall.errors import InputError
-from shieldwall.model.conformance import run_checks
-from shieldwall.model.game import Game
-from shieldwall.model.limits import DEFAULT_LIMITS, Limits
-from shieldwall.model.task import Task
+from shieldwall.game.game import Game
+from shieldwall.limits import DEFAULT_LIMITS, Limits
+from shieldwall.spec.task import Task
 
 
 def check_task(

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any
 from shieldwall.api.keywords import open_task, resolve
 from shieldwall.api.opponents import with_opponent
 from shieldwall.errors import InputError
-from shieldwall.model.game import Game
-from shieldwall.model.limits import Limits
-from shieldwall.model.task import Task
-from shieldwall.shields.options import ShieldOptions
+from shieldwall.game.game import Game
+from shieldwall.limits import Limits
+from shieldwall.spec.request import Request
+from shieldwall.spec.task import Task
 from shieldwall.tasks.registry import BUILT_IN
 
 if TYPE_CHECKING:
     from shieldwall.check.verdict import Verdict
-    from shieldwall.shields.certificate import Certificate
-    from shieldwall.shields.explain import Explanation
-    from shieldwall.shields.search.search import SearchResult
+    from shieldwall.synthesis.certificate import Certificate
+    from shieldwall.synthesis.explicit.explain import Explanation
+    from shieldwall.synthesis.search.search import SearchResult
 
 
 def load_task(task: str | Task | Game[Any], /, **parameters: Any) -> Task:
@@ -40,8 +40,8 @@ def certify(
     return certificate_for(*resolve(task, options), optimality)
 
 
-def certificate_for(task: Task, options: ShieldOptions, optimality: bool) -> "Certificate":
-    from shieldwall.shields import certify
+def certificate_for(task: Task, options: Request, optimality: bool) -> "Certificate":
+    from shieldwall.synthesis import certify
 
     if options.load is not None:
         raise InputError("certify builds a new shield. Verify a saved one with check.")
@@ -93,7 +93,7 @@ def search(
 
     Of a shield's options it takes `formula` and `boxes`.
     """
-    from shieldwall.shields.search import search
+    from shieldwall.synthesis.search import search
 
     opened, chosen = resolve(task, options, ("formula", "boxes"))
     return search.search(opened, chosen, budget=budget, top=top, seed=seed)
@@ -114,7 +114,7 @@ def explain(
     is a name or a number; for a joint shield it may be one of those for each agent. Of a shield's
     options it takes `shield`, `formula`, `profile` and `boxes`.
     """
-    from shieldwall.shields import explain
+    from shieldwall.synthesis.explicit import explain
 
     opened, chosen = resolve(task, options, ("shield", "formula", "profile", "boxes"))
     return explain.explain(opened, chosen, where=where, state=state, agent=agent, action=action)

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 from gymnasium.vector import AsyncVectorEnv
 from pettingzoo import ParallelEnv
 
-from shieldwall.adapters.masked import require_replacement
+from shieldwall.envs.masked import require_replacement
 from shieldwall.errors import InputError
 
 # JAX is imported only by the functions that need it: `shield_env` on a file does not.
 if TYPE_CHECKING:
-    from shieldwall.adapters.batched import JaxEnv
-    from shieldwall.adapters.drift import ModelCheck
-    from shieldwall.adapters.parallel import GameEnv
-    from shieldwall.adapters.wrapper import ShieldedEnv
-    from shieldwall.model.game import Game
-    from shieldwall.model.task import Task
-    from shieldwall.shields.certificate import Certificate
+    from shieldwall.envs.batched import JaxEnv
+    from shieldwall.envs.drift import ModelCheck
+    from shieldwall.envs.parallel import GameEnv
+    from shieldwall.envs.wrapper import ShieldedEnv
+    from shieldwall.game.game import Game
+    from shieldwall.spec.task import Task
+    from shieldwall.synthesis.certificate import Certificate
 
 
 def parallel_env(
@@ -49,9 +49,9 @@ def parallel_env(
         InputError: An argument is wrong.
         NoShieldError: The shield does not exist. The message shows why.
     """
-    from shieldwall.adapters.parallel import GameEnv
     from shieldwall.api.arms import open_arm
     from shieldwall.api.keywords import resolve
+    from shieldwall.envs.parallel import GameEnv
     from shieldwall.xla import SPAWN_INSTEAD, on_cpu
 
     if _about_to_fork():
@@ -83,9 +83,9 @@ def jax_env(task: "str | Task | Game[Any]", **options: Any) -> "JaxEnv":
 
     `task` and `options` are as for `parallel_env`.
     """
-    from shieldwall.adapters.batched import JaxEnv
     from shieldwall.api.arms import open_arm
     from shieldwall.api.keywords import resolve
+    from shieldwall.envs.batched import JaxEnv
     from shieldwall.xla import require_unforked
 
     require_unforked()
@@ -115,13 +115,13 @@ def shield_env(
         mask: Where each agent's int8 `action_mask` goes: "observation" or "info".
         on_forbidden: "replace" a forbidden action by an allowed one and count it, or "raise".
     """
-    from shieldwall.adapters.wrapper import ShieldedEnv
+    from shieldwall.envs.wrapper import ShieldedEnv
     from shieldwall.runtime.saved import SavedShield
 
     if isinstance(shield, str | PathLike):
         saved = SavedShield.load(fspath(shield))
     else:
-        from shieldwall.shields.certificate import Certificate, certified_shield
+        from shieldwall.synthesis.certificate import Certificate, certified_shield
 
         if not isinstance(shield, Certificate):
             raise InputError(
@@ -159,9 +159,9 @@ def check_model(
     Returns:
         A result that is true if they agreed throughout.
     """
-    from shieldwall.adapters.drift import Comparison
     from shieldwall.api.keywords import open_task
-    from shieldwall.model.python_game import PythonGame
+    from shieldwall.envs.drift import Comparison
+    from shieldwall.game.python_game import PythonGame
 
     for name, value, least in (("steps", steps, 1), ("seed", seed, 0)):
         if not isinstance(value, int) or value < least:

@@ -7,12 +7,12 @@ from dataclasses import fields
 from typing import Any
 
 from shieldwall.errors import InputError
-from shieldwall.model.edits import current
-from shieldwall.model.game import Game
-from shieldwall.model.identity import digest
-from shieldwall.model.limits import Limits
-from shieldwall.model.task import Task
-from shieldwall.shields.options import ShieldOptions
+from shieldwall.game.edits import current
+from shieldwall.game.game import Game
+from shieldwall.game.identity import digest
+from shieldwall.limits import Limits
+from shieldwall.spec.request import Request
+from shieldwall.spec.task import Task
 from shieldwall.tasks.registry import BUILT_IN, load_task
 
 _KEPT_TASKS = 8
@@ -26,7 +26,7 @@ _OPTIONS = (
 
 def resolve(
     task: str | Task | Game[Any], keywords: Mapping[str, Any], options: Sequence[str] = _OPTIONS
-) -> tuple[Task, ShieldOptions]:
+) -> tuple[Task, Request]:
     """Keywords are named as the command line's flags are. The rest are the task's parameters.
 
     A parameter with an option's name goes in the keyword `parameters`. None means the default,
@@ -44,7 +44,7 @@ def resolve(
             map(_plain, value if isinstance(value, list | tuple) else [value])
         )
     limits = Limits(**{name: given.pop(name) for name in _LIMITS if name in given})
-    chosen = ShieldOptions(**given, limits=limits)
+    chosen = Request(**given, limits=limits)
     return open_task(task, parameters | rest, (*options, *_LIMITS)), chosen
 
 

@@ -7,35 +7,31 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pettingzoo import ParallelEnv
 
-from shieldwall.adapters.black_box import BlackBox, require_policies
-from shieldwall.adapters.budget_env import BudgetEnv
-from shieldwall.adapters.masked import split_mask
-from shieldwall.adapters.rollouts import Rollouts
+from shieldwall.envs.budget_env import BudgetEnv
+from shieldwall.envs.masked import split_mask
 from shieldwall.errors import InputError, unknown
-from shieldwall.model.abstraction import SafetyAbstraction, require_model, require_observed
-from shieldwall.model.confidence import miss_chance
-from shieldwall.model.limits import DEFAULT_LIMITS, Limits
-from shieldwall.model.observed import NO_NODE, GameNodes, Key, Moment, ObservedGraph, Policy
-from shieldwall.runtime.actions import ActionReader
-from shieldwall.runtime.assumptions import DEFAULT_CONFIDENCE
-from shieldwall.shields.probabilistic.agent_bundle import AgentBundle, agent_bundle
-from shieldwall.shields.probabilistic.bundle import in_order
-from shieldwall.shields.probabilistic.learned_opponent import (
+from shieldwall.infer.black_box import BlackBox, require_policies
+from shieldwall.infer.confidence import miss_chance
+from shieldwall.infer.learned_opponent import (
     LearnedOpponent,
     opponent_from_counts,
     own_action,
     parse_learned,
 )
-from shieldwall.shields.probabilistic.opponent_model import (
-    WORST_CASE,
-    WORST_CASE_NAME,
-    OpponentModel,
-)
+from shieldwall.infer.opponent_model import WORST_CASE, WORST_CASE_NAME, OpponentModel
+from shieldwall.infer.rollouts import Rollouts
+from shieldwall.limits import DEFAULT_LIMITS, Limits
+from shieldwall.runtime.actions import ActionReader
+from shieldwall.runtime.assumptions import DEFAULT_CONFIDENCE
+from shieldwall.spec.abstraction import SafetyAbstraction, require_model, require_observed
+from shieldwall.spec.observed import NO_NODE, GameNodes, Key, Moment, ObservedGraph, Policy
+from shieldwall.synthesis.risk.agent_bundle import AgentBundle, agent_bundle
+from shieldwall.synthesis.risk.bundle import in_order
 
 # A black box needs no JAX, so only the functions about tasks import it.
 if TYPE_CHECKING:
-    from shieldwall.model.game import Game
-    from shieldwall.model.task import Task
+    from shieldwall.game.game import Game
+    from shieldwall.spec.task import Task
 
 
 def exact_graph(task: "str | Task | Game[Any]", **parameters: Any) -> ObservedGraph:
@@ -48,8 +44,8 @@ def exact_graph(task: "str | Task | Game[Any]", **parameters: Any) -> ObservedGr
         **parameters: The task's parameters.
     """
     from shieldwall.api.keywords import open_task
-    from shieldwall.shields.graphs import graph_of
-    from shieldwall.shields.obligations import compile_formula
+    from shieldwall.graph.shared import graph_of
+    from shieldwall.spec.obligations import compile_formula
 
     opened = open_task(task, parameters)
     game = opened.game
@@ -240,11 +236,11 @@ def _opponent_model(graph: ObservedGraph, agent_id: str, opponent: Any) -> Oppon
             f"Only a task's whole graph has scripted opponents such as {opponent!r}. Give the "
             "policy to learn_graph in others=, or use learn_opponent."
         )
-    from shieldwall.shields.probabilistic.request import Request, model_of, named_opponent, tabulate
+    from shieldwall.synthesis.risk.opponents import Roles, model_of, named_opponent, tabulate
 
     others = tuple(agent for agent in graph.graph.agents if agent != agent_id)
     policy = named_opponent(graph.task, opponent)
-    request = Request(((agent_id,),), (), policy, others, parse_learned(opponent))
+    request = Roles(((agent_id,),), (), policy, others, parse_learned(opponent))
     return model_of(graph.graph, request, tabulate(graph.task, graph.graph, request))
 
 

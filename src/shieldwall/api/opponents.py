@@ -9,11 +9,11 @@ import numpy as np
 
 from shieldwall.errors import InputError
 from shieldwall.experiments.folder import first_run
-from shieldwall.model.graph_game import ListedGame
-from shieldwall.model.policy import Opponent
-from shieldwall.model.task import Task
-from shieldwall.shields.options import ShieldOptions
-from shieldwall.shields.probabilistic.opponent_model import WORST_CASE_NAME
+from shieldwall.game.listed import ListedGame
+from shieldwall.game.opponent import Opponent
+from shieldwall.infer.opponent_model import WORST_CASE_NAME
+from shieldwall.spec.request import Request
+from shieldwall.spec.task import Task
 from shieldwall.tasks.registry import BUILT_IN
 
 # A network's probabilities are rounded to multiples of its inverse, which makes them exact.
@@ -21,7 +21,7 @@ _RESOLUTION = 2**20
 _opening: set[Path] = set()
 
 
-def with_opponent(task: Task, options: ShieldOptions) -> ShieldOptions:
+def with_opponent(task: Task, options: Request) -> Request:
     """`options`, with a run's folder replaced by its policy. A scripted name takes precedence."""
     name = options.opponent
     if not isinstance(name, str) or name in (*task.opponents, WORST_CASE_NAME, ""):

@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shieldwall.errors import InputError
-from shieldwall.model.drn import is_drn, read_drn, refuse_model_source
-from shieldwall.model.graph import JointGraph
-from shieldwall.model.limits import Limits
+from shieldwall.game.joint_graph import JointGraph
+from shieldwall.graph.drn import is_drn, read_drn, refuse_model_source
+from shieldwall.infer.opponent_model import WORST_CASE, OpponentModel
+from shieldwall.limits import Limits
 from shieldwall.progress import progress
-from shieldwall.shields.probabilistic.bundle import stated_assumptions
-from shieldwall.shields.probabilistic.objective import objective_of, product_nodes
-from shieldwall.shields.probabilistic.opponent_model import WORST_CASE, OpponentModel
-from shieldwall.shields.probabilistic.reduction import reduce_to_risk
 from shieldwall.solve.risk.bounds import check_stopping, risk_bounds, steps_of
 from shieldwall.solve.risk.problem import frozen
+from shieldwall.synthesis.risk.bundle import stated_assumptions
+from shieldwall.synthesis.risk.objective import objective_of, product_nodes
+from shieldwall.synthesis.risk.reduction import reduce_to_risk
 from shieldwall.timing import stopwatch
 
 if TYPE_CHECKING:
-    from shieldwall.model.task import Task
+    from shieldwall.spec.task import Task
 
 _OPTIONS = ("agent", "opponent", "formula", "horizon", "maximal", "gap", "time_limit")
 
@@ -149,13 +149,13 @@ def _from_task(
     # A DRN file needs no JAX.
     from shieldwall.api.keywords import open_task
     from shieldwall.api.opponents import with_opponent
-    from shieldwall.shields.options import ShieldOptions
-    from shieldwall.shields.probabilistic.request import graph_for, model_of, read_request, tabulate
+    from shieldwall.spec.request import Request
+    from shieldwall.synthesis.risk.opponents import graph_for, model_of, read_request, tabulate
 
     task = open_task(str(spec) if isinstance(spec, Path) else spec, parameters, _OPTIONS)
     if not agents and opponent is None:
         agents = list(task.game.agents)
-    options = ShieldOptions(
+    options = Request(
         shield="probabilistic",
         formula=formula,
         agents=("+".join(map(str, agents)),) if agents else (),

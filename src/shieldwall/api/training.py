@@ -10,15 +10,15 @@ from typing import Any
 
 from shieldwall.api.arms import open_arm
 from shieldwall.api.keywords import open_task, resolve
-from shieldwall.api.rules import records_in, require_rules, tied
 from shieldwall.errors import InputError
 from shieldwall.experiments.experiment import Experiment, TrainedRun, write_files
 from shieldwall.experiments.folder import RECORD, Record, RunFolder, first_run
 from shieldwall.experiments.plan import Plan, options_of, plan_of, seed_range
-from shieldwall.model.game import Game
-from shieldwall.model.limits import Limits
-from shieldwall.model.task import Task
+from shieldwall.experiments.tying import records_in, require_rules, tied
+from shieldwall.game.game import Game
+from shieldwall.limits import Limits
 from shieldwall.progress import progress
+from shieldwall.spec.task import Task
 from shieldwall.tasks.registry import BUILT_IN
 
 OWN_TASK = "Give the task that it was trained on, with --task (in Python, task=)."

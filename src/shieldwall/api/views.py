@@ -3,16 +3,16 @@
 from typing import TYPE_CHECKING, Any
 
 from shieldwall.api.keywords import resolve
-from shieldwall.model.task import Task
-from shieldwall.shields.options import ShieldOptions
+from shieldwall.spec.request import Request
+from shieldwall.spec.task import Task
 
 if TYPE_CHECKING:
-    from shieldwall.shields.views.cover import Cover
+    from shieldwall.synthesis.views.cover import Cover
 
 
 def probe_views(
     task: str | Task,
-    options: ShieldOptions | None = None,
+    options: Request | None = None,
     *,
     steps: int | None = None,
     seed: int = 0,
@@ -36,7 +36,7 @@ def probe_views(
         LimitError: `steps` is None and the graph is too large.
         NoShieldError: Steps are to be sampled, but there is no shield to play under.
     """
-    from shieldwall.shields.views import certify
+    from shieldwall.synthesis.views import backend as certify
 
     loaded, chosen = resolve(task, keywords, ("formula", "profile"))
     return certify.probe_views(loaded, options or chosen, steps=steps, seed=seed)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from shieldwall.check.steps import Judge, spans
+from shieldwall.game.joint_graph import JointGraph
 from shieldwall.logic.monitor import REJECT
-from shieldwall.model.graph import JointGraph
 
 
 def keeps_alone(

@@ -20,13 +20,13 @@ from shieldwall.check.opponent import AssumedOpponent, Weights
 from shieldwall.check.outcomes import UNIT, Rules, Situation, Vector, exact
 from shieldwall.check.verdict import RefutedError, Verdict, require
 from shieldwall.errors import LimitError
+from shieldwall.game.sampling import start_states
+from shieldwall.limits import DEFAULT_LIMITS, Limits
 from shieldwall.logic.monitor import REJECT, Monitor
-from shieldwall.model.limits import DEFAULT_LIMITS, Limits
-from shieldwall.model.sampling import start_states
-from shieldwall.model.task import Task
 from shieldwall.runtime.budget import Budgets, BudgetTable
 from shieldwall.runtime.named import has_model, holds_model
 from shieldwall.runtime.saved import SavedShield
+from shieldwall.spec.task import Task
 
 # One way for an action to go on: for each modelled joint action, the weights of the next nodes.
 Branch = dict[Vector, list[tuple[int, int]]]

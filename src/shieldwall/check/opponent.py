@@ -10,8 +10,7 @@ import numpy as np
 
 from shieldwall.check.outcomes import UNIT, Vector, exact
 from shieldwall.check.verdict import require
-from shieldwall.model.policy import Opponent, action_weights
-from shieldwall.model.task import Task
+from shieldwall.game.opponent import Opponent, action_weights
 from shieldwall.runtime.assumptions import (
     DEFAULT_CONFIDENCE,
     UNKNOWN_IS_UNSAFE,
@@ -20,6 +19,7 @@ from shieldwall.runtime.assumptions import (
     counted_assumption,
 )
 from shieldwall.runtime.saved import SavedShield
+from shieldwall.spec.task import Task
 
 # For each joint action of the modelled agents, its least and greatest weight; and their total.
 Weights = tuple[dict[Vector, tuple[int, int]], int]

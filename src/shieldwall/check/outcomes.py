@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from shieldwall.errors import InputError, LimitError
-from shieldwall.model.game import Game, flatten
-from shieldwall.model.graph import EXPANDED, TERMINAL, JointGraph, joint_actions
+from shieldwall.game.game import Game, flatten
+from shieldwall.game.joint_graph import EXPANDED, TERMINAL, JointGraph, joint_actions
 
 Vector = tuple[int, ...]
 

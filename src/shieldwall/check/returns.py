@@ -3,7 +3,7 @@
 import numpy as np
 
 from shieldwall.check.steps import spans
-from shieldwall.model.graph import JointGraph
+from shieldwall.game.joint_graph import JointGraph
 
 # Rewards are float32, and so the same game gives returns that differ by a little.
 TOLERANCE = 1e-5

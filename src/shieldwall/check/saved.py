@@ -1,10 +1,10 @@
 """Checking a saved shield of any kind against a task."""
 
 from shieldwall.check.verdict import RefutedError, Verdict, require
-from shieldwall.model.limits import DEFAULT_LIMITS, Limits
-from shieldwall.model.task import Task
+from shieldwall.limits import DEFAULT_LIMITS, Limits
 from shieldwall.runtime.form import misfit
 from shieldwall.runtime.saved import SavedShield
+from shieldwall.spec.task import Task
 
 
 def check_saved(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS) -> Verdict:

@@ -13,14 +13,14 @@ from shieldwall.check.alone import keeps_alone
 from shieldwall.check.returns import TOLERANCE, return_range
 from shieldwall.check.steps import Judge, judge_of, row_keys, spans
 from shieldwall.check.verdict import RefutedError, Verdict, require
+from shieldwall.game.joint_graph import FRONTIER, TERMINAL, JointGraph
+from shieldwall.graph.explore import explore
+from shieldwall.limits import DEFAULT_LIMITS, Limits
 from shieldwall.logic.monitor import REJECT, Monitor
-from shieldwall.model.explore import explore
-from shieldwall.model.graph import FRONTIER, TERMINAL, JointGraph
-from shieldwall.model.limits import DEFAULT_LIMITS, Limits
-from shieldwall.model.task import Task
 from shieldwall.runtime.named import holds_model
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.runtime.table import MaskTable
+from shieldwall.spec.task import Task
 
 
 def check_table(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS) -> Verdict:

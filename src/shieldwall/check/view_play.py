@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from shieldwall.game.game import Game
+from shieldwall.game.sampling import Facts, Sampler, draw_persistent
 from shieldwall.logic.monitor import REJECT, Monitor
-from shieldwall.model.game import Game
-from shieldwall.model.sampling import Facts, Sampler, draw_persistent
 from shieldwall.runtime.views import LOST, SavedViews
 
 

@@ -17,18 +17,18 @@ from shieldwall.check.alone import keeps_alone
 from shieldwall.check.steps import judge_of
 from shieldwall.check.verdict import RefutedError, Verdict, require
 from shieldwall.check.view_play import fault_in_play, play_shape
+from shieldwall.game.game import Game
+from shieldwall.game.joint_graph import EXPANDED, TERMINAL, JointGraph
+from shieldwall.game.sampling import start_states
+from shieldwall.graph.explore import explore
+from shieldwall.limits import DEFAULT_LIMITS, Limits
 from shieldwall.logic.monitor import REJECT, Monitor
-from shieldwall.model.explore import explore
-from shieldwall.model.game import Game
-from shieldwall.model.graph import EXPANDED, TERMINAL, JointGraph
-from shieldwall.model.limits import DEFAULT_LIMITS, Limits
-from shieldwall.model.profile import Profile
-from shieldwall.model.projection import write_projection
-from shieldwall.model.sampling import start_states
-from shieldwall.model.task import Task
-from shieldwall.model.view import View, can_end, inside, split, views_of
 from shieldwall.runtime.saved import SavedShield, well_formed
 from shieldwall.runtime.views import LOST, SavedViews, ViewTable
+from shieldwall.spec.profile import Profile
+from shieldwall.spec.projection import write_projection
+from shieldwall.spec.task import Task
+from shieldwall.spec.view import View, can_end, inside, split, views_of
 
 
 def check_views(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS) -> Verdict:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from shieldwall.errors import InputError
-from shieldwall.model.limits import DEFAULT_LIMITS, Limits
+from shieldwall.limits import DEFAULT_LIMITS, Limits
 from shieldwall.progress import show_progress
 
 if TYPE_CHECKING:
-    from shieldwall.model.task import Task
-    from shieldwall.shields.options import ShieldOptions
+    from shieldwall.spec.request import Request
+    from shieldwall.spec.task import Task
 
 TaskName = Annotated[
     str, Argument(metavar="TASK", help="A built-in name, package.module:name or file.py:name.")
@@ -57,7 +57,7 @@ def pairs(settings: list[str] | None, flag: str = "--set") -> dict[str, str]:
 
 def open_task(name: str, settings: list[str] | None) -> "Task":
     from shieldwall.api import keywords
-    from shieldwall.shields.graph_cache import use_graph_cache
+    from shieldwall.graph.cache import use_graph_cache
     from shieldwall.tasks.registry import BUILT_IN
 
     prepare()
@@ -150,10 +150,10 @@ def _options(
         str | None, Option(metavar="FILE", help="Check and use a shield from certify --out.")
     ] = None,
     limits: Limits,
-) -> "ShieldOptions":
-    from shieldwall.shields.options import ShieldOptions
+) -> "Request":
+    from shieldwall.spec.request import Request
 
-    return ShieldOptions(
+    return Request(
         shield=shield,
         formula=formula,
         profiles=tuple(profile or ()),

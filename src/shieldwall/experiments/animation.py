@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from shieldwall.experiments.replay import Frame
 from shieldwall.files import replacing
-from shieldwall.model.game import Game
+from shieldwall.game.game import Game
 from shieldwall.tasks.canvas import DANGER, INK, PAPER, RULE, WHITE, agent_colour, pale
 
 _MARGIN, _LINE, _PAD = 12, 24, 6

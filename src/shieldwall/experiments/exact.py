@@ -9,15 +9,15 @@ from scipy.sparse import csr_array
 
 from shieldwall.errors import LimitError
 from shieldwall.experiments.folder import Exact, Values
-from shieldwall.experiments.unfolding import NotExactError, Unfolding, in_blocks, unfold
+from shieldwall.experiments.process import DecisionProcess, NotExactError, in_blocks, unfold
+from shieldwall.game.joint_graph import joint_actions
+from shieldwall.graph.shared import graph_of
 from shieldwall.learn.program import Weights
 from shieldwall.learn.trainer import Trainer
-from shieldwall.model.graph import joint_actions
-from shieldwall.model.limits import Limits
-from shieldwall.shields.episode import Episode, ShieldedGame
-from shieldwall.shields.graphs import graph_of
-from shieldwall.shields.probabilistic.budget_shield import BudgetShield
-from shieldwall.shields.shield import Unshielded
+from shieldwall.limits import Limits
+from shieldwall.play.budget_shield import BudgetShield
+from shieldwall.play.episode import Episode, ShieldedGame
+from shieldwall.play.shield import Unshielded
 
 _PAST_FRONTIER = "episodes go on past a violation, where the graph of this endless game stops"
 
@@ -27,7 +27,7 @@ class Evaluator:
 
     def __init__(self, trainer: Trainer, limits: Limits) -> None:
         self._trainer, self._limits = trainer, limits
-        self._unfolded: dict[tuple[bool, int], Unfolding | str] = {}
+        self._unfolded: dict[tuple[bool, int], DecisionProcess | str] = {}
         self._too_large: str | None = None
 
     def __call__(self, weights: Weights) -> Exact:
@@ -48,13 +48,13 @@ class Evaluator:
         key = shielded, int(weights.profile) * shielded
         if key not in self._unfolded:
             self._unfolded[key] = self._unfold(env, key[1])
-        unfolding = self._unfolded[key]
-        if isinstance(unfolding, str):
-            return Values(reason=unfolding)
+        process = self._unfolded[key]
+        if isinstance(process, str):
+            return Values(reason=process)
         fixed = self._trainer, weights, env
-        return policy_values(unfolding, lambda episodes: in_blocks(_policy, fixed, episodes))
+        return policy_values(process, lambda episodes: in_blocks(_policy, fixed, episodes))
 
-    def _unfold(self, env: ShieldedGame, profile: int) -> Unfolding | str:
+    def _unfold(self, env: ShieldedGame, profile: int) -> DecisionProcess | str:
         if isinstance(env.shield, BudgetShield):
             return "a probabilistic shield's budget is continuous"
         if self._too_large is None:
@@ -73,31 +73,31 @@ def _policy(fixed: tuple[Trainer, Weights, ShieldedGame], episode: Episode) -> A
     return trainer.probabilities(weights, episode, env)
 
 
-def policy_values(unfolding: Unfolding, policy: Any) -> Values:
+def policy_values(process: DecisionProcess, policy: Any) -> Values:
     """Push the distribution over nodes through an episode, in float64.
 
     `policy` maps a batch of episodes to probabilities: [nodes, agents, actions] of agents that
     choose independently, or [nodes, joint actions].
     """
-    mass, total, strayed = unfolding.start, 0.0, np.zeros(len(unfolding.start), bool)
-    staying = unfolding.terminal | unfolding.frontier
-    for time in range(unfolding.env.game.max_steps):
-        if time == 0 or unfolding.timed:
-            episodes = unfolding.episodes._replace(time=np.full(len(mass), time, np.int32))  # type: ignore[arg-type]
-            choose = _choice_matrix(unfolding, jax.device_get(policy(episodes)))
-            step, reward = choose @ unfolding.moves, choose @ unfolding.reward
-        strayed |= unfolding.frontier & (mass > 0)
+    mass, total, strayed = process.start, 0.0, np.zeros(len(process.start), bool)
+    staying = process.terminal | process.frontier
+    for time in range(process.env.game.max_steps):
+        if time == 0 or process.timed:
+            episodes = process.episodes._replace(time=np.full(len(mass), time, np.int32))  # type: ignore[arg-type]
+            choose = _choice_matrix(process, jax.device_get(policy(episodes)))
+            step, reward = choose @ process.moves, choose @ process.reward
+        strayed |= process.frontier & (mass > 0)
         total += mass @ reward
         mass = mass @ step + mass * staying
-    best = unfolding.best_return
-    risk = min(float(mass[unfolding.violated].sum()), 1.0)
+    best = process.best_return
+    risk = min(float(mass[process.violated].sum()), 1.0)
     if strayed.any():
         # What follows a violation cannot undo it, so its probability is still exact.
-        settled = unfolding.violated[strayed].all()
+        settled = process.violated[strayed].all()
         return Values(violation_probability=risk if settled else None, reason=_PAST_FRONTIER)
     return Values(
         team_return=total,
-        success_rate=min(float(mass[unfolding.success].sum()), 1.0),
+        success_rate=min(float(mass[process.success].sum()), 1.0),
         violation_probability=risk,
         best_return=best,
         regret=None if best is None else best - total,
@@ -105,16 +105,16 @@ def policy_values(unfolding: Unfolding, policy: Any) -> Values:
     )
 
 
-def _choice_matrix(unfolding: Unfolding, probabilities: np.ndarray) -> csr_array:
+def _choice_matrix(process: DecisionProcess, probabilities: np.ndarray) -> csr_array:
     """float64 [nodes, choices]: the chance that each node makes each of its choices."""
-    chooser, joint, nodes = unfolding.chooser, unfolding.joint, len(unfolding.start)
+    chooser, joint, nodes = process.chooser, process.joint, len(process.start)
     probabilities = probabilities.astype(np.float64)
     if probabilities.ndim == 2:
         chance = probabilities[chooser, joint]
     else:
         chance = np.ones(len(joint))
-        for agent, own in enumerate(joint_actions(unfolding.env.game.action_counts).T):
-            script = unfolding.scripts.get(agent)
+        for agent, own in enumerate(joint_actions(process.env.game.action_counts).T):
+            script = process.scripts.get(agent)
             chance *= (probabilities[:, agent] if script is None else script)[chooser, own[joint]]
     # Networks give float32, whose rows sum to one only within rounding.
     totals = np.bincount(chooser, chance, nodes)[chooser]

@@ -30,15 +30,15 @@ from shieldwall.experiments.folder import (
     write_csv,
     write_stored,
 )
+from shieldwall.experiments.identity import rules_of
 from shieldwall.experiments.plan import Plan
-from shieldwall.experiments.rules import rules_of
 from shieldwall.experiments.trees import read_tree, write_tree
 from shieldwall.files import replacing
 from shieldwall.learn.program import TrainingState, Weights
 from shieldwall.learn.rollout import Metrics
 from shieldwall.learn.trainer import Trainer
-from shieldwall.model.task import Task
-from shieldwall.shields.build import Arm
+from shieldwall.play.build import Arm
+from shieldwall.spec.task import Task
 
 CHECKPOINT_SECONDS = 5.0
 _ROWS = 100
@@ -191,7 +191,7 @@ class Experiment:
         result = Result(
             seed=seed,
             steps=steps,
-            episodes=episodes + int(np.count_nonzero(np.asarray(end.state.arena.episodes.time))),
+            episodes=episodes + int(np.count_nonzero(np.asarray(end.state.runner.episodes.time))),
             violations=violations,
             team_return=float(test.team_return),
             success_rate=float(test.success_rate),

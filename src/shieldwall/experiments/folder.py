@@ -40,7 +40,7 @@ class Setup(Stored):
         rules: A name for the rules, unless the task is an unedited built-in one: their digest
             when the first of the runs that share it was made.
         formula: A name or a formula; None where a saved or probabilistic shield has its own.
-        shield: The other fields of `ShieldOptions`, with profiles spelt out, and hashes in place
+        shield: The other fields of `Request`, with profiles spelt out, and hashes in place
             of a saved shield's path and an opponent's folder.
         settings: Every setting of the learner.
     """

@@ -20,20 +20,20 @@ from shieldwall.experiments.folder import (
     Setup,
     first_run,
 )
-from shieldwall.experiments.rules import identity_of
+from shieldwall.experiments.identity import identity_of
+from shieldwall.infer.opponent_model import WORST_CASE_NAME
 from shieldwall.learn.algorithms import require_joint_table
 from shieldwall.learn.settings import resolve_settings, whole
-from shieldwall.model.limits import Limits
-from shieldwall.model.profile import Profile
-from shieldwall.model.task import Task
-from shieldwall.shields.obligations import (
+from shieldwall.limits import Limits
+from shieldwall.spec.obligations import (
     chosen_formula,
     compile_formula,
     compile_obligations,
     obligation_texts,
 )
-from shieldwall.shields.options import ShieldOptions
-from shieldwall.shields.probabilistic.opponent_model import WORST_CASE_NAME
+from shieldwall.spec.profile import Profile
+from shieldwall.spec.request import Request
+from shieldwall.spec.task import Task
 from shieldwall.tasks.registry import BUILT_IN
 
 DEFAULT_STEPS = 100_000
@@ -68,7 +68,7 @@ class Plan:
 
 def plan_of(
     task: Task,
-    options: ShieldOptions,
+    options: Request,
     algo: str,
     steps: float | None,
     settings: Mapping[str, Any],
@@ -113,7 +113,7 @@ def plan_of(
     return Plan(setup, options.limits, name, files)
 
 
-def options_of(setup: Setup, limits: Limits, folder: Path) -> ShieldOptions:
+def options_of(setup: Setup, limits: Limits, folder: Path) -> Request:
     """The options that build the setup's shield. `folder` holds the files of its plan."""
     given = dict(setup.shield)
     try:
@@ -126,7 +126,7 @@ def options_of(setup: Setup, limits: Limits, folder: Path) -> ShieldOptions:
             given["load"] = str(folder / SHIELD)
         if str(given["opponent"]).startswith(_HASHED):
             given["opponent"] = str(folder / OPPONENT)
-        return ShieldOptions(formula=setup.formula, limits=limits, **given)
+        return Request(formula=setup.formula, limits=limits, **given)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"The shield in {str(folder / RECORD)!r} is damaged: {error}") from None
 
@@ -153,12 +153,12 @@ def _require_count(what: str, value: object, least: int, most: int) -> None:
         raise InputError(f"{what} must be a whole number from {least} to {most:,}, not {value!r}.")
 
 
-def _formula_and_profiles(task: Task, options: ShieldOptions) -> tuple[str, list[Profile]]:
+def _formula_and_profiles(task: Task, options: Request) -> tuple[str, list[Profile]]:
     text = chosen_formula(task, options)
     compile_formula(task, text, options.limits)
     profiles = list(map(task.profile, options.profiles))
     if not profiles and options.shield in ("local", "contract"):
-        from shieldwall.shields.certify import default_profile
+        from shieldwall.synthesis.certify import default_profile
 
         profiles = [default_profile(task, options)]
     for profile in profiles:

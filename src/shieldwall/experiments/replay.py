@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from shieldwall.experiments.experiment import TrainedRun
+from shieldwall.game.draw import draw_actions
 from shieldwall.logic.monitor import REJECT
-from shieldwall.model.draw import draw_actions
-from shieldwall.shields.episode import Episode, ShieldedGame, require_sound
-from shieldwall.shields.probabilistic.budget_shield import BudgetShield
-from shieldwall.shields.table_shield import TableShield
+from shieldwall.play.budget_shield import BudgetShield
+from shieldwall.play.episode import Episode, ShieldedGame, require_sound
+from shieldwall.play.table_shield import TableShield
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from shieldwall.errors import InputError, LimitError, unknown
 from shieldwall.files import read_toml
 from shieldwall.learn.settings import whole
-from shieldwall.model.limits import DEFAULT_LIMITS, Limits
-from shieldwall.shields.options import ShieldOptions
+from shieldwall.limits import DEFAULT_LIMITS, Limits
+from shieldwall.spec.request import Request
 
 _Entry = TypeVar("_Entry")
 # An axis of the product. A single value may stand without brackets.
@@ -85,7 +85,7 @@ class Cell:
 
     task: str
     parameters: Mapping[str, Any]
-    options: ShieldOptions
+    options: Request
     name: str | None
     algo: str
     settings: Mapping[str, Any]
@@ -141,7 +141,7 @@ def _cells(grid: _Grid, limits: Limits) -> Iterator[Cell]:
         yield Cell(
             task=task.task,
             parameters=task.set,
-            options=ShieldOptions(formula=formula, limits=limits, **flags),
+            options=Request(formula=formula, limits=limits, **flags),
             name=shield.name,
             algo=algo,
             settings=grid.settings | dict(zip(grid.vary, varied, strict=True)),

@@ -11,11 +11,13 @@ from shieldwall.experiments.folder import FORMAT_VERSION
 from shieldwall.files import read_archive, write_archive
 
 Tree = TypeVar("Tree")
+# Files keep the names that these fields had in the first release.
+_STORED = {".runner": ".arena", ".learner_state": ".knowledge", ".percept": ".sight"}
 
 
 def write_tree(path: Path, tree: object, mark: str | None = None) -> None:
     leaves = jax.tree.leaves_with_path(tree)
-    arrays = {jax.tree_util.keystr(key): np.asarray(leaf) for key, leaf in leaves}
+    arrays = {_stored_name(key): np.asarray(leaf) for key, leaf in leaves}
     write_archive(path, path.stem, FORMAT_VERSION, {"mark": mark}, arrays, compress=False)
 
 
@@ -26,7 +28,7 @@ def read_tree(path: Path, like: Tree, mark: str | None = None) -> Tree:
         raise InputError(f"{str(path)!r} belongs to another run.")
 
     def fill(key: jax.tree_util.KeyPath, leaf: np.ndarray) -> np.ndarray:
-        name = jax.tree_util.keystr(key)
+        name = _stored_name(key)
         found = arrays.get(name)
         if found is None or (found.shape, found.dtype) != (leaf.shape, leaf.dtype):
             held = "missing" if found is None else f"{found.dtype}{list(found.shape)}"
@@ -37,3 +39,7 @@ def read_tree(path: Path, like: Tree, mark: str | None = None) -> Tree:
         return found
 
     return jax.tree.map_with_path(fill, like)
+
+
+def _stored_name(path: jax.tree_util.KeyPath) -> str:
+    return "".join(_STORED.get(str(key), str(key)) for key in path)

@@ -7,28 +7,28 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from shieldwall.learn import masked
+from shieldwall.learn.controllers import Percept
 from shieldwall.learn.descent import Networks, average, deal, flattened
-from shieldwall.learn.learner import Learner, Lesson
+from shieldwall.learn.learner import Experience, Learner
 from shieldwall.learn.network import Network, forward
 from shieldwall.learn.rollout import Steps, following
-from shieldwall.learn.seats import Sight
 from shieldwall.learn.targets import lambda_returns
 
 
 class Estimate(NamedTuple):
     """One critic's view of a rollout."""
 
-    returns: Float[Array, "batch seats"]
-    advantages: Float[Array, "batch seats"]  # centred, and 0 where not counted
-    counted: Bool[Array, "batch seats"]
+    returns: Float[Array, "batch controllers"]
+    advantages: Float[Array, "batch controllers"]  # centred, and 0 where not counted
+    counted: Bool[Array, "batch controllers"]
 
 
 class Batch(NamedTuple):
     """A scaled rollout with its estimates, by the name of the critic."""
 
-    sight: Sight
-    choices: Int[Array, "batch seats"]
-    chances: Float[Array, "batch seats"]
+    percept: Percept
+    choices: Int[Array, "batch controllers"]
+    chances: Float[Array, "batch controllers"]
     estimates: dict[str, Estimate]
 
 
@@ -36,22 +36,22 @@ class ActorCritic(Learner):
     """The networks are "actor", "critic" and, if constrained, "cost_critic"."""
 
     def start_networks(self, key: Array, example: Steps) -> Networks:
-        seats, features = example.sight.observations.shape
-        critic = (_critic_inputs(example.sight).shape[-1], 1, 0.1)
+        controllers, features = example.percept.observations.shape
+        critic = (_critic_inputs(example.percept).shape[-1], 1, 0.1)
         costs = {"cost_critic": critic} if self.constrained else {}
-        actor = (features, example.sight.masks.shape[-1], 0.01)
-        return self.make_networks(key, seats, actor=actor, critic=critic, **costs)
+        actor = (features, example.percept.masks.shape[-1], 0.01)
+        return self.make_networks(key, controllers, actor=actor, critic=critic, **costs)
 
     def policy(
-        self, networks: Networks, multiplier: Array, sight: Sight, progress: Array | None
+        self, networks: Networks, multiplier: Array, percept: Percept, progress: Array | None
     ) -> Array:
-        return distribution(networks["actor"], sight)[0]
+        return distribution(networks["actor"], percept)[0]
 
-    def prepare(self, networks: Networks, lesson: Lesson) -> Batch:
-        steps, scales = lesson.steps, lesson.scales
-        sight, cuts = scales.sight(steps.sight), scales.sight(lesson.cuts)
+    def prepare(self, networks: Networks, experience: Experience) -> Batch:
+        steps, scales = experience.steps, experience.scales
+        percept, cuts = scales.percept(steps.percept), scales.percept(experience.cuts)
         hands = self.settings.minibatches
-        hand = deal(flattened(sight), hands)
+        hand = deal(flattened(percept), hands)
 
         def estimate(name: str, gains: Array, terminated: Array, counted: Array) -> Estimate:
             # By minibatch, whose activations fit the processor's cache.
@@ -83,32 +83,32 @@ class ActorCritic(Learner):
                 steps.active & steps.innocent,
             )
         return Batch(
-            flattened(sight), flattened(steps.choices), flattened(steps.chances), estimates
+            flattened(percept), flattened(steps.choices), flattened(steps.chances), estimates
         )
 
 
-def distribution(actor: Network, sight: Sight) -> tuple[Array, Array]:
+def distribution(actor: Network, percept: Percept) -> tuple[Array, Array]:
     """The probabilities of the actions, and their logarithms."""
-    return masked.softmax(forward(actor, sight.observations), sight.masks)
+    return masked.softmax(forward(actor, percept.observations), percept.masks)
 
 
-def value(critic: Network, sight: Sight) -> Float[Array, "*batch seats"]:
-    return forward(critic, _critic_inputs(sight))[..., 0]
+def value(critic: Network, percept: Percept) -> Float[Array, "*batch controllers"]:
+    return forward(critic, _critic_inputs(percept))[..., 0]
 
 
 def critic_loss(networks: Networks, batch: Batch) -> Array:
     """Squared errors, unclipped: a clip range would have to know the size of the returns."""
     total = jnp.float32(0)
     for name, estimate in batch.estimates.items():
-        errors = value(networks[name], batch.sight) - estimate.returns
+        errors = value(networks[name], batch.percept) - estimate.returns
         total += 0.5 * average(errors**2, estimate.counted).sum()
     return total
 
 
-def standardised(estimate: Estimate) -> Float[Array, "batch seats"]:
+def standardised(estimate: Estimate) -> Float[Array, "batch controllers"]:
     spread = jnp.sqrt(average(estimate.advantages**2, estimate.counted))
     return estimate.advantages / (spread + 1e-8)
 
 
-def _critic_inputs(sight: Sight) -> Array:
-    return sight.observations if sight.critic_inputs is None else sight.critic_inputs
+def _critic_inputs(percept: Percept) -> Array:
+    return percept.observations if percept.critic_inputs is None else percept.critic_inputs

@@ -1,4 +1,4 @@
-"""The named learners, each a learning rule with a choice of seats."""
+"""The named learners, each a learning rule with a choice of controllers."""
 
 import math
 from collections.abc import Sequence
@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import jax
 
 from shieldwall.errors import InputError, LimitError
+from shieldwall.learn.controllers import Centralised, Controllers, Decentralised
 from shieldwall.learn.cpo import CPO
 from shieldwall.learn.learner import Learner
 from shieldwall.learn.ppo import PPO
 from shieldwall.learn.q_learning import IQL, PQN
-from shieldwall.learn.seats import JointSeat, OwnSeats, Seats
 from shieldwall.learn.settings import Settings
-from shieldwall.shields.episode import ShieldedGame
+from shieldwall.play.episode import ShieldedGame
 
 MAX_JOINT_ACTIONS = 100_000
 
@@ -34,8 +34,8 @@ def learner_for(settings: Settings) -> Learner:
     return rule(settings, constrained)
 
 
-def seats_for(algo: str, env: ShieldedGame) -> Seats:
-    """The seats of `algo` in `env`. Raises `InputError` if the two do not go together."""
+def controllers_for(algo: str, env: ShieldedGame) -> Controllers:
+    """The controllers of `algo` in `env`. Raises `InputError` if the two do not go together."""
     if algo == "joint-ppo":
         if any(env.scripted):
             raise InputError(
@@ -43,7 +43,7 @@ def seats_for(algo: str, env: ShieldedGame) -> Seats:
                 "Use an independent learner, such as ippo."
             )
         require_joint_table(env.game.action_counts)
-        return JointSeat()
+        return Centralised()
     if env.shield.central:
         raise InputError(
             f"A joint shield needs one chooser for the whole team, and under {algo} each agent "
@@ -57,7 +57,7 @@ def seats_for(algo: str, env: ShieldedGame) -> Seats:
             "Let agents observe the shield's memory, or give a single profile."
         )
     learning = tuple(agent for agent, scripted in enumerate(env.scripted) if not scripted)
-    return OwnSeats(learning, central_critic=algo == "mappo")
+    return Decentralised(learning, central_critic=algo == "mappo")
 
 
 def require_joint_table(action_counts: Sequence[int]) -> None:

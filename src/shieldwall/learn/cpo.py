@@ -17,7 +17,7 @@ from shieldwall.learn.actor_critic import (
     standardised,
 )
 from shieldwall.learn.descent import Networks, descend, in_epochs, start_optimiser
-from shieldwall.learn.learner import Knowledge, Lesson
+from shieldwall.learn.learner import Experience, LearnerState
 from shieldwall.learn.network import Network, forward
 from shieldwall.learn.rollout import Steps
 from shieldwall.learn.trust_region import Vector, conjugate_gradient, constrained_step
@@ -38,12 +38,16 @@ class Record(NamedTuple):
 class CPO(ActorCritic):
     """The constraint is on the measured share of violating episodes, which a safe policy meets."""
 
-    def start(self, key: Array, example: Steps) -> Knowledge:
+    def start(self, key: Array, example: Steps) -> LearnerState:
         networks, zero = self.start_networks(key, example), jnp.float32(0)
-        return Knowledge(networks, zero, start_optimiser(_critics(networks)), Record(*[zero] * 3))
+        return LearnerState(
+            networks, zero, start_optimiser(_critics(networks)), Record(*[zero] * 3)
+        )
 
-    def update(self, knowledge: Knowledge, lesson: Lesson, key: Array) -> Knowledge:
-        settings, metrics, old = self.settings, lesson.metrics, knowledge.memory
+    def update(
+        self, learner_state: LearnerState, experience: Experience, key: Array
+    ) -> LearnerState:
+        settings, metrics, old = self.settings, experience.metrics, learner_state.memory
         kept = jnp.where(metrics.episodes > 0, _MEMORY, 1.0)
         record = Record(
             kept * old.episodes + metrics.episodes,
@@ -53,24 +57,29 @@ class CPO(ActorCritic):
         # For each step, like the mean advantage that estimates how a new policy changes it.
         excess = (record.violating - settings.cost_limit * record.episodes) / record.steps
 
-        batch, actor = self.prepare(knowledge.networks, lesson), knowledge.networks["actor"]
+        batch, actor = (
+            self.prepare(learner_state.networks, experience),
+            learner_state.networks["actor"],
+        )
         copies = len(actor[0].weight)
         by_copy = jax.tree.map(lambda x: x.reshape(len(x), copies, -1, *x.shape[2:]), batch)
         actor = jax.vmap(partial(self.improve, excess), (0, 1))(actor, by_copy)
         critics, optimiser = descend(
             critic_loss,
-            _critics(knowledge.networks),
-            knowledge.optimiser,
+            _critics(learner_state.networks),
+            learner_state.optimiser,
             *in_epochs(batch, settings),
             settings,
-            lesson.progress,
+            experience.progress,
         )
-        return Knowledge({"actor": actor, **critics}, knowledge.multiplier, optimiser, record)
+        return LearnerState(
+            {"actor": actor, **critics}, learner_state.multiplier, optimiser, record
+        )
 
     @full_precision()
     def improve(self, excess: Array, actor: Network, batch: Batch) -> Network:
-        """One copy of the actor after its step, given the batch of the seats that use it."""
-        settings, sight = self.settings, batch.sight
+        """One copy of the actor after its step, given the batch of the controllers that use it."""
+        settings, percept = self.settings, batch.percept
         start, unravel = ravel_pytree(actor)
         rewards, costs = batch.estimates["critic"], batch.estimates["cost_critic"]
         advantages = jnp.stack([standardised(rewards), costs.advantages])
@@ -78,17 +87,17 @@ class CPO(ActorCritic):
         def network(parameters: Vector) -> Network:
             return jax.tree.map(lambda leaf: leaf[None], unravel(parameters))
 
-        before, log_before = distribution(network(start), sight)
+        before, log_before = distribution(network(start), percept)
 
         def changes(parameters: Vector) -> tuple[Float[Array, " 2"], Array]:
             """The estimated change in reward and in cost, and the divergence from `start`."""
-            after, log_after = distribution(network(parameters), sight)
+            after, log_after = distribution(network(parameters), percept)
             ratio = masked.pick(after, batch.choices) / masked.pick(before, batch.choices)
             divergence = (before * (log_before - log_after)).sum(-1).mean()
-            # Seats that share the actor all move at once, so their effects add up.
+            # Controllers that share the actor all move at once, so their effects add up.
             return ((ratio - 1.0) * advantages).sum(2).mean(1), divergence
 
-        logits, push = jax.linearize(lambda x: forward(network(x), sight.observations), start)
+        logits, push = jax.linearize(lambda x: forward(network(x), percept.observations), start)
         pull = jax.linear_transpose(push, start)
 
         def fisher_times(vector: Vector) -> Vector:

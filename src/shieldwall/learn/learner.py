@@ -8,15 +8,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from shieldwall.learn.controllers import Percept
 from shieldwall.learn.descent import Networks
 from shieldwall.learn.network import make_network
 from shieldwall.learn.rollout import Metrics, Steps
 from shieldwall.learn.scales import Scales
-from shieldwall.learn.seats import Sight
 from shieldwall.learn.settings import Settings
 
 
-class Knowledge(NamedTuple):
+class LearnerState(NamedTuple):
     """All that a learner carries from one update to the next."""
 
     networks: Networks
@@ -25,11 +25,11 @@ class Knowledge(NamedTuple):
     memory: Any = ()
 
 
-class Lesson(NamedTuple):
+class Experience(NamedTuple):
     """What one update learns from."""
 
     steps: Steps
-    cuts: Sight  # see `rollout.following`
+    cuts: Percept  # see `rollout.following`
     scales: Scales
     metrics: Metrics
     progress: Float[Array, ""]  # the share of training that is over
@@ -43,25 +43,29 @@ class Learner(ABC):
     constrained: bool = False
 
     @abstractmethod
-    def start(self, key: Array, example: Steps) -> Knowledge:
+    def start(self, key: Array, example: Steps) -> LearnerState:
         """Untrained networks for steps shaped like `example`, which has no batch axes."""
 
     @abstractmethod
     def policy(
-        self, networks: Networks, multiplier: Array, sight: Sight, progress: Array | None
-    ) -> Float[Array, "*batch seats actions"]:
-        """Action probabilities for a scaled sight. Without `progress`, the final ones."""
+        self, networks: Networks, multiplier: Array, percept: Percept, progress: Array | None
+    ) -> Float[Array, "*batch controllers actions"]:
+        """Action probabilities for a scaled percept. Without `progress`, the final ones."""
 
     @abstractmethod
-    def update(self, knowledge: Knowledge, lesson: Lesson, key: Array) -> Knowledge:
+    def update(
+        self, learner_state: LearnerState, experience: Experience, key: Array
+    ) -> LearnerState:
         """Learn from one rollout."""
 
-    def make_networks(self, key: Array, seats: int, **shapes: tuple[int, int, float]) -> Networks:
+    def make_networks(
+        self, key: Array, controllers: int, **shapes: tuple[int, int, float]
+    ) -> Networks:
         """A network for each name, given its inputs, its outputs and the gain of its last layer."""
         hidden, shared = self.settings.hidden, self.settings.share_parameters
         keys = dict(zip(shapes, jax.random.split(key, len(shapes)), strict=True))
         return {
-            name: make_network(keys[name], seats, shared, (inputs, *hidden, outputs), gain)
+            name: make_network(keys[name], controllers, shared, (inputs, *hidden, outputs), gain)
             for name, (inputs, outputs, gain) in shapes.items()
         }
 

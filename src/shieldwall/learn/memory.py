@@ -9,20 +9,20 @@ from pathlib import Path
 import jax
 
 from shieldwall.errors import LimitError
-from shieldwall.learn.seats import JointSeat, Seats
+from shieldwall.learn.controllers import Centralised, Controllers
 from shieldwall.learn.settings import Settings
-from shieldwall.shields.episode import ShieldedGame
+from shieldwall.play.episode import ShieldedGame
 
 MAX_WEIGHTS = 200_000_000
 _GIB = 2**30
 
 
-def require_room(env: ShieldedGame, seats: Seats, settings: Settings) -> None:
+def require_room(env: ShieldedGame, controllers: Controllers, settings: Settings) -> None:
     """The estimate errs on the low side, so that a run which fits is not refused."""
-    if isinstance(seats, JointSeat):
+    if isinstance(controllers, Centralised):
         count, actions, look = 1, math.prod(env.game.action_counts), env.global_state
     else:
-        count, actions, look = len(seats.agents), max(env.game.action_counts), env.observe
+        count, actions, look = len(controllers.agents), max(env.game.action_counts), env.observe
     features = jax.eval_shape(lambda: look(env.reset(jax.random.key(0)))).shape[-1]
     widths = features, *settings.hidden, actions
     weights = sum(a * b for a, b in itertools.pairwise(widths))
@@ -33,15 +33,15 @@ def require_room(env: ShieldedGame, seats: Seats, settings: Settings) -> None:
             f"The team's policy would have {weights:,} weights, in layers of {list(widths)} "
             f"units, and the limit is {MAX_WEIGHTS:,}. {smaller}"
         )
-    sight = count * (4 * features + actions)
+    percept = count * (4 * features + actions)
     replayed = settings.as_dict().get("replay_size", 0)
     # Values and their gradients, for a minibatch; and the outputs for the whole batch.
     layers = count * (16 * sum(widths[1:]) // settings.minibatches + 4 * max(widths[1:]))
     needs = {
         # Two networks, each with its gradient and Adam's two moments, before and after an update.
         smaller: 64 * weights,
-        "Lower the settings envs, rollout or hidden.": settings.batch * (2 * sight + layers),
-        "Lower the setting replay_size.": 4 * replayed * sight,
+        "Lower the settings envs, rollout or hidden.": settings.batch * (2 * percept + layers),
+        "Lower the setting replay_size.": 4 * replayed * percept,
     }
     total, room = sum(needs.values()), _memory()
     if total > room:

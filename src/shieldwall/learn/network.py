@@ -1,7 +1,7 @@
 """Multilayer perceptrons for a whole team at once.
 
-Every parameter has a leading axis of copies: one for each seat, or a single one if the seats share
-parameters. The first layer always has a bias for each seat, which is the same as showing a shared
+Every parameter has a leading axis of copies: one for each controller, or a single one if the controllers share
+parameters. The first layer always has a bias for each controller, which is the same as showing a shared
 network a one-hot identity.
 """
 
@@ -24,10 +24,10 @@ Network = tuple[Layer, ...]
 
 
 def make_network(
-    key: Array, seats: int, shared: bool, sizes: Sequence[int], head_gain: float
+    key: Array, controllers: int, shared: bool, sizes: Sequence[int], head_gain: float
 ) -> Network:
     """Random layers from `sizes[0]` inputs to `sizes[-1]` outputs, the last scaled by the gain."""
-    copies = 1 if shared else seats
+    copies = 1 if shared else controllers
     shapes = [(copies, *pair) for pair in itertools.pairwise(sizes)]
     ends = list(itertools.accumulate(map(math.prod, shapes)))
     # One draw for all layers, since each takes long to compile.
@@ -35,7 +35,7 @@ def make_network(
     layers = []
     for depth, (shape, draw) in enumerate(zip(shapes, draws, strict=True)):
         gain = head_gain if depth == len(shapes) - 1 else 1.0
-        bias = jnp.zeros((copies, 1 if depth else seats // copies, shape[2]), jnp.float32)
+        bias = jnp.zeros((copies, 1 if depth else controllers // copies, shape[2]), jnp.float32)
         layers.append(Layer(draw.reshape(shape) * gain * math.sqrt(3 / max(shape[1], 1)), bias))
     return tuple(layers)
 
@@ -59,14 +59,16 @@ def normalised_relu(x: Float[Array, "copies units batch"]) -> Array:
 
 def forward(
     network: Network,
-    inputs: Float[Array, "*batch seats features"],
+    inputs: Float[Array, "*batch controllers features"],
     activation: Callable[[Array], Array] = tanh,
-) -> Float[Array, "*batch seats outputs"]:
-    """Each seat's outputs. `inputs` may have a single row, which all seats then read."""
+) -> Float[Array, "*batch controllers outputs"]:
+    """Each controller's outputs. `inputs` may have a single row, which all controllers then read."""
     copies, members, _ = network[0].bias.shape
     batch, features = inputs.shape[:-2], inputs.shape[-1]
-    size, seats = math.prod(batch), copies * members
-    x = jnp.broadcast_to(inputs, (*batch, seats, features)).reshape(size, copies, members, features)
+    size, controllers = math.prod(batch), copies * members
+    x = jnp.broadcast_to(inputs, (*batch, controllers, features)).reshape(
+        size, copies, members, features
+    )
     # With the batch as the last axis, both passes get the CPU's fastest matrix kernels.
     x = x.transpose(1, 3, 2, 0).reshape(copies, features, members * size)
     for depth, layer in enumerate(network):
@@ -74,4 +76,4 @@ def forward(
         bias = layer.bias.swapaxes(1, 2)
         x += bias if bias.shape[2] == 1 else jnp.repeat(bias, size, axis=2)
     x = x.reshape(copies, -1, members, size).transpose(3, 0, 2, 1)
-    return x.reshape(*batch, seats, x.shape[-1])
+    return x.reshape(*batch, controllers, x.shape[-1])

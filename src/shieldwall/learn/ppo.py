@@ -1,4 +1,4 @@
-"""Proximal policy optimisation. Its seats make it IPPO, MAPPO or joint PPO."""
+"""Proximal policy optimisation. Its controllers make it IPPO, MAPPO or joint PPO."""
 
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -12,37 +12,42 @@ from shieldwall.learn.actor_critic import (
     standardised,
 )
 from shieldwall.learn.descent import Networks, average, descend, in_epochs, start_optimiser
-from shieldwall.learn.learner import Knowledge, Lesson, adjusted_multiplier
+from shieldwall.learn.learner import Experience, LearnerState, adjusted_multiplier
 from shieldwall.learn.rollout import Steps
 
 
 class PPO(ActorCritic):
     """If constrained, the advantage is that of reward minus the multiplier times that of cost."""
 
-    def start(self, key: Array, example: Steps) -> Knowledge:
+    def start(self, key: Array, example: Steps) -> LearnerState:
         networks = self.start_networks(key, example)
-        return Knowledge(networks, jnp.float32(0), start_optimiser(networks))
+        return LearnerState(networks, jnp.float32(0), start_optimiser(networks))
 
-    def update(self, knowledge: Knowledge, lesson: Lesson, key: Array) -> Knowledge:
-        batch, multiplier = self.prepare(knowledge.networks, lesson), knowledge.multiplier
+    def update(
+        self, learner_state: LearnerState, experience: Experience, key: Array
+    ) -> LearnerState:
+        batch, multiplier = (
+            self.prepare(learner_state.networks, experience),
+            learner_state.multiplier,
+        )
         advantages = standardised(batch.estimates["critic"])
         if self.constrained:
-            multiplier = adjusted_multiplier(multiplier, lesson.metrics, self.settings)
+            multiplier = adjusted_multiplier(multiplier, experience.metrics, self.settings)
             costs = standardised(batch.estimates["cost_critic"])
             advantages = (advantages - multiplier * costs) / (1.0 + multiplier)
         networks, optimiser = descend(
             self.loss,
-            knowledge.networks,
-            knowledge.optimiser,
+            learner_state.networks,
+            learner_state.optimiser,
             *in_epochs((batch, advantages), self.settings),
             self.settings,
-            lesson.progress,
+            experience.progress,
         )
-        return Knowledge(networks, multiplier, optimiser)
+        return LearnerState(networks, multiplier, optimiser)
 
     def loss(self, networks: Networks, minibatch: tuple[Batch, Array]) -> Array:
         batch, advantages = minibatch
-        probabilities, logarithms = distribution(networks["actor"], batch.sight)
+        probabilities, logarithms = distribution(networks["actor"], batch.percept)
         ratio = masked.pick(probabilities, batch.choices) / batch.chances
         clipped = jnp.clip(ratio, 1.0 - self.settings.clip, 1.0 + self.settings.clip)
         gain = jnp.minimum(ratio * advantages, clipped * advantages)

@@ -12,22 +12,22 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt32
 
 from shieldwall.learn.algorithms import learner_for
+from shieldwall.learn.controllers import Controllers, Percept
 from shieldwall.learn.descent import Networks, flattened
-from shieldwall.learn.learner import Knowledge, Lesson
+from shieldwall.learn.learner import Experience, LearnerState
 from shieldwall.learn.rollout import (
-    Arena,
     Faults,
     Rollout,
+    RunnerState,
     collect,
     move,
     reset_all,
     select,
-    start_arena,
+    start_runner,
 )
 from shieldwall.learn.scales import Scales, start_scales
-from shieldwall.learn.seats import Seats, Sight
 from shieldwall.learn.settings import Settings
-from shieldwall.shields.episode import ShieldedGame
+from shieldwall.play.episode import ShieldedGame
 
 # The default generator becomes a loop at every draw on a CPU, which is slow to compile and to run.
 _GENERATOR = "philox4x32"
@@ -43,9 +43,9 @@ class TrainingState(NamedTuple):
 
     update: Int[Array, ""]  # how many are done
     key: UInt32[Array, " 2"]
-    arena: Arena
+    runner: RunnerState
     scales: Scales
-    knowledge: Knowledge
+    learner_state: LearnerState
 
 
 class Weights(NamedTuple):
@@ -83,44 +83,57 @@ class Program(eqx.Module):
 
     env: ShieldedGame
     settings: Settings
-    seats: Seats = eqx.field(static=True)
+    controllers: Controllers = eqx.field(static=True)
 
     def start(self, seed: UInt32[Array, ""]) -> TrainingState:
-        arena_key, network_key, key = jax.random.split(_key(seed, stream=0), 3)
-        arena = start_arena(self.env, self.seats, self.settings, arena_key)
+        runner_key, network_key, key = jax.random.split(_key(seed, stream=0), 3)
+        runner = start_runner(self.env, self.controllers, self.settings, runner_key)
 
         def one_step() -> Any:
             _, rollout = collect(
-                self.env, self.seats, self.settings, lambda sight: 1.0 * sight.masks, arena, key
+                self.env,
+                self.controllers,
+                self.settings,
+                lambda percept: 1.0 * percept.masks,
+                runner,
+                key,
             )
             return jax.tree.map(lambda leaf: leaf[0, 0], rollout.steps)
 
         example = jax.eval_shape(one_step)
-        sight = jax.vmap(lambda episode: self.seats.look(self.env, episode))(arena.episodes)
+        percept = jax.vmap(lambda episode: self.controllers.look(self.env, episode))(
+            runner.episodes
+        )
         shared = self.settings.share_parameters
-        scales = start_scales(example.sight, shared).with_sights(sight, shared)
-        knowledge = learner_for(self.settings).start(network_key, example)
-        return TrainingState(jnp.int32(0), jax.random.key_data(key), arena, scales, knowledge)
+        scales = start_scales(example.percept, shared).with_percepts(percept, shared)
+        learner_state = learner_for(self.settings).start(network_key, example)
+        return TrainingState(jnp.int32(0), jax.random.key_data(key), runner, scales, learner_state)
 
     def play(
-        self, arena: Arena, weights: Weights, key: Array, update: Array, updates: Array
-    ) -> tuple[Arena, Rollout]:
+        self, runner: RunnerState, weights: Weights, key: Array, update: Array, updates: Array
+    ) -> tuple[RunnerState, Rollout]:
         """The rollout for the update numbered `update`, of `updates` in all."""
 
-        def policy(raw: Sight) -> Array:
+        def policy(raw: Percept) -> Array:
             return learner_for(self.settings).policy(
-                weights.networks, weights.multiplier, weights.scales.sight(raw), update / updates
+                weights.networks, weights.multiplier, weights.scales.percept(raw), update / updates
             )
 
-        return collect(self.env, self.seats, self.settings, policy, arena, _folded(key, 2 * update))
+        return collect(
+            self.env, self.controllers, self.settings, policy, runner, _folded(key, 2 * update)
+        )
 
-    def final_policy(self, weights: Weights, raw: Sight) -> Float[Array, "*batch seats actions"]:
+    def final_policy(
+        self, weights: Weights, raw: Percept
+    ) -> Float[Array, "*batch controllers actions"]:
         """Features that training had and `raw` lacks, those of a shield now removed, read as 0."""
         seen = raw.observations
         missing = weights.scales.observations.mean.shape[-1] - seen.shape[-1]
         seen = jnp.pad(seen, [(0, 0)] * (seen.ndim - 1) + [(0, missing)])
-        sight = weights.scales.sight(Sight(seen, raw.masks, None))
-        return learner_for(self.settings).policy(weights.networks, weights.multiplier, sight, None)
+        percept = weights.scales.percept(Percept(seen, raw.masks, None))
+        return learner_for(self.settings).policy(
+            weights.networks, weights.multiplier, percept, None
+        )
 
     def evaluate(
         self, weights: Weights, seed: UInt32[Array, ""], count: int
@@ -136,8 +149,8 @@ class Program(eqx.Module):
             episodes, returns, interventions, faults = carry
             made = move(
                 env,
-                self.seats,
-                lambda sight: self.final_policy(weights, sight),
+                self.controllers,
+                lambda percept: self.final_policy(weights, percept),
                 episodes,
                 jax.random.fold_in(key, episodes.time.max()),
             )
@@ -161,24 +174,26 @@ class Program(eqx.Module):
 
 def learn(
     settings: Settings,
-    knowledge: Knowledge,
+    learner_state: LearnerState,
     scales: Scales,
     rollout: Rollout,
     key: Array,
     update: Array,
     updates: Array,
-) -> tuple[Knowledge, Scales, Array]:
-    """The knowledge, the scales and the count of updates, after learning from a rollout.
+) -> tuple[LearnerState, Scales, Array]:
+    """The learner_state, the scales and the count of updates, after learning from a rollout.
 
     No game or shield enters here, so all the arms of an experiment share one compiled copy.
     """
     steps = rollout.steps
     scales = scales.with_rewards(steps.rewards, rollout.discounted)
-    lesson = Lesson(steps, rollout.cuts, scales, rollout.metrics, update / updates)
-    knowledge = learner_for(settings).update(knowledge, lesson, _folded(key, 2 * update + 1))
+    experience = Experience(steps, rollout.cuts, scales, rollout.metrics, update / updates)
+    learner_state = learner_for(settings).update(
+        learner_state, experience, _folded(key, 2 * update + 1)
+    )
     # Only now, so that the update saw the very inputs that the policy acted on.
-    scales = scales.with_sights(flattened(steps.sight), settings.share_parameters)
-    return knowledge, scales, update + 1
+    scales = scales.with_percepts(flattened(steps.percept), settings.share_parameters)
+    return learner_state, scales, update + 1
 
 
 def _key(seed: Array, stream: int) -> Array:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from shieldwall.learn import masked
+from shieldwall.learn.controllers import Percept
 from shieldwall.learn.descent import (
     Networks,
     average,
@@ -15,16 +16,15 @@ from shieldwall.learn.descent import (
     in_epochs,
     start_optimiser,
 )
-from shieldwall.learn.learner import Knowledge, Learner, Lesson, adjusted_multiplier
+from shieldwall.learn.learner import Experience, Learner, LearnerState, adjusted_multiplier
 from shieldwall.learn.network import Network, forward, normalised_relu
 from shieldwall.learn.rollout import Steps, following
-from shieldwall.learn.seats import Sight
 from shieldwall.learn.targets import lambda_returns, one_step
 
 
-def action_values(network: Network, sight: Sight) -> Float[Array, "*batch seats actions"]:
+def action_values(network: Network, percept: Percept) -> Float[Array, "*batch controllers actions"]:
     """A state's value plus each action's advantage, so that any action teaches about all."""
-    outputs = forward(network, sight.observations, normalised_relu)
+    outputs = forward(network, percept.observations, normalised_relu)
     return outputs[..., :1] + outputs[..., 1:]
 
 
@@ -32,19 +32,19 @@ class QLearner(Learner):
     """Acts ε-greedily on the network "q", less the multiplier times "cost_q" if constrained."""
 
     def start_networks(self, key: Array, example: Steps) -> Networks:
-        seats, features = example.sight.observations.shape
-        shape = (features, 1 + example.sight.masks.shape[-1], 0.01)
+        controllers, features = example.percept.observations.shape
+        shape = (features, 1 + example.percept.masks.shape[-1], 0.01)
         names = ("q", "cost_q") if self.constrained else ("q",)
-        return self.make_networks(key, seats, **dict.fromkeys(names, shape))
+        return self.make_networks(key, controllers, **dict.fromkeys(names, shape))
 
-    def scores(self, networks: Networks, multiplier: Array, sight: Sight) -> Array:
-        scores = action_values(networks["q"], sight)
+    def scores(self, networks: Networks, multiplier: Array, percept: Percept) -> Array:
+        scores = action_values(networks["q"], percept)
         if self.constrained:
-            scores -= multiplier * action_values(networks["cost_q"], sight)
+            scores -= multiplier * action_values(networks["cost_q"], percept)
         return scores
 
     def policy(
-        self, networks: Networks, multiplier: Array, sight: Sight, progress: Array | None
+        self, networks: Networks, multiplier: Array, percept: Percept, progress: Array | None
     ) -> Array:
         epsilon, settings = jnp.float32(0), self.settings
         if progress is not None:
@@ -54,56 +54,65 @@ class QLearner(Learner):
             epsilon = settings.epsilon_start + done * (
                 settings.epsilon_end - settings.epsilon_start
             )
-        return masked.epsilon_greedy(self.scores(networks, multiplier, sight), sight.masks, epsilon)
+        return masked.epsilon_greedy(
+            self.scores(networks, multiplier, percept), percept.masks, epsilon
+        )
 
 
 class Replay(NamedTuple):
     """The latest rollouts, unscaled, in a ring that compiled code overwrites in place."""
 
-    transitions: tuple[Steps, Sight]  # each step, and the sight that it led to
+    transitions: tuple[Steps, Percept]  # each step, and the percept that it led to
     rollouts: Int[Array, ""]  # how many were ever written
     targets: Networks  # slow copies of the networks
 
 
 class IQL(QLearner):
-    """Double DQN for each seat. An update draws as many samples as PPO's epochs would read."""
+    """Double DQN for each controller. An update draws as many samples as PPO's epochs would read."""
 
     @property
     def slots(self) -> int:
         return self.settings.replay_size // self.settings.batch
 
-    def start(self, key: Array, example: Steps) -> Knowledge:
+    def start(self, key: Array, example: Steps) -> LearnerState:
         networks, size = self.start_networks(key, example), self.slots * self.settings.batch
         empty = jax.tree.map(
-            lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), (example, example.sight)
+            lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), (example, example.percept)
         )
         replay = Replay(empty, jnp.int32(0), networks)
-        return Knowledge(networks, jnp.float32(0), start_optimiser(networks), replay)
+        return LearnerState(networks, jnp.float32(0), start_optimiser(networks), replay)
 
-    def update(self, knowledge: Knowledge, lesson: Lesson, key: Array) -> Knowledge:
-        settings, scales, replay = self.settings, lesson.scales, knowledge.memory
+    def update(
+        self, learner_state: LearnerState, experience: Experience, key: Array
+    ) -> LearnerState:
+        settings, scales, replay = self.settings, experience.scales, learner_state.memory
         place = replay.rollouts % self.slots * settings.batch
         stored = jax.tree.map(
             lambda ring, new: jax.lax.dynamic_update_slice_in_dim(ring, new, place, 0),
             replay.transitions,
-            flattened((lesson.steps, following(lesson.steps, lesson.steps.sight, lesson.cuts))),
+            flattened(
+                (
+                    experience.steps,
+                    following(experience.steps, experience.steps.percept, experience.cuts),
+                )
+            ),
         )
-        multiplier = knowledge.multiplier
+        multiplier = learner_state.multiplier
         if self.constrained:
-            multiplier = adjusted_multiplier(multiplier, lesson.metrics, settings)
+            multiplier = adjusted_multiplier(multiplier, experience.metrics, settings)
 
-        def draw(rows: Array) -> tuple[Steps, Sight]:
+        def draw(rows: Array) -> tuple[Steps, Percept]:
             return jax.tree.map(lambda ring: ring.at[rows].get(mode="promise_in_bounds"), stored)
 
-        def loss(networks: Networks, minibatch: tuple[Steps, Sight]) -> Array:
-            steps, after = minibatch[0], scales.sight(minibatch[1])
-            sight = scales.sight(steps.sight)
+        def loss(networks: Networks, minibatch: tuple[Steps, Percept]) -> Array:
+            steps, after = minibatch[0], scales.percept(minibatch[1])
+            percept = scales.percept(steps.percept)
             best = masked.greedy(self.scores(networks, multiplier, after), after.masks)
 
             def error(name: str, gains: Array, terminated: Array, counted: Array) -> Array:
                 later = masked.pick(action_values(replay.targets[name], after), best)
                 target = one_step(gains, later, terminated, settings.discount)
-                own = masked.pick(action_values(networks[name], sight), steps.choices)
+                own = masked.pick(action_values(networks[name], percept), steps.choices)
                 return 0.5 * average((own - target) ** 2, counted).sum()
 
             total = error("q", steps.rewards / scales.reward_unit, steps.terminated, steps.active)
@@ -116,30 +125,38 @@ class IQL(QLearner):
         filled = jnp.minimum(replay.rollouts + 1, self.slots) * settings.batch
         rows = jax.random.randint(key, shape, 0, filled)
         networks, optimiser = descend(
-            loss, knowledge.networks, knowledge.optimiser, draw, rows, settings, lesson.progress
+            loss,
+            learner_state.networks,
+            learner_state.optimiser,
+            draw,
+            rows,
+            settings,
+            experience.progress,
         )
         targets = jax.tree.map(
             lambda slow, new: slow + settings.target_rate * (new - slow), replay.targets, networks
         )
         replay = Replay(stored, replay.rollouts + 1, targets)
-        return Knowledge(networks, multiplier, optimiser, replay)
+        return LearnerState(networks, multiplier, optimiser, replay)
 
 
 class PQN(QLearner):
-    """The team's value is the sum over the seats still playing, fitted to Q(λ) targets."""
+    """The team's value is the sum over the controllers still playing, fitted to Q(λ) targets."""
 
-    def start(self, key: Array, example: Steps) -> Knowledge:
+    def start(self, key: Array, example: Steps) -> LearnerState:
         networks = self.start_networks(key, example)
-        return Knowledge(networks, jnp.float32(0), start_optimiser(networks))
+        return LearnerState(networks, jnp.float32(0), start_optimiser(networks))
 
-    def update(self, knowledge: Knowledge, lesson: Lesson, key: Array) -> Knowledge:
-        settings, steps, scales = self.settings, lesson.steps, lesson.scales
-        sight = scales.sight(steps.sight)
+    def update(
+        self, learner_state: LearnerState, experience: Experience, key: Array
+    ) -> LearnerState:
+        settings, steps, scales = self.settings, experience.steps, experience.scales
+        percept = scales.percept(steps.percept)
         best = following(
             steps,
             *(
-                masked.maximum(action_values(knowledge.networks["q"], seen), seen.masks)
-                for seen in (sight, scales.sight(lesson.cuts))
+                masked.maximum(action_values(learner_state.networks["q"], seen), seen.masks)
+                for seen in (percept, scales.percept(experience.cuts))
             ),
         )
         targets = lambda_returns(
@@ -151,17 +168,17 @@ class PQN(QLearner):
             settings.trace_decay,
         )
 
-        def loss(networks: Networks, minibatch: tuple[Sight, Array, Array, Array]) -> Array:
-            sight, choices, active, targets = minibatch
-            own = masked.pick(action_values(networks["q"], sight), choices)
+        def loss(networks: Networks, minibatch: tuple[Percept, Array, Array, Array]) -> Array:
+            percept, choices, active, targets = minibatch
+            own = masked.pick(action_values(networks["q"], percept), choices)
             return 0.5 * jnp.mean((jnp.where(active, own, 0.0).sum(-1) - targets) ** 2)
 
         networks, optimiser = descend(
             loss,
-            knowledge.networks,
-            knowledge.optimiser,
-            *in_epochs(flattened((sight, steps.choices, steps.active, targets)), settings),
+            learner_state.networks,
+            learner_state.optimiser,
+            *in_epochs(flattened((percept, steps.choices, steps.active, targets)), settings),
             settings,
-            lesson.progress,
+            experience.progress,
         )
-        return knowledge._replace(networks=networks, optimiser=optimiser)
+        return learner_state._replace(networks=networks, optimiser=optimiser)

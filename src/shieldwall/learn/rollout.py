@@ -7,35 +7,37 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from shieldwall.game.draw import draw_actions
 from shieldwall.learn import masked
-from shieldwall.learn.seats import Seats, Sight
+from shieldwall.learn.controllers import Controllers, Percept
 from shieldwall.learn.settings import Settings
-from shieldwall.model.draw import draw_actions
-from shieldwall.shields.episode import Episode, Outcome, ShieldedGame
-from shieldwall.shields.selector import Rule, Selector, choose, credit, start_selector
+from shieldwall.play.episode import Episode, Outcome, ShieldedGame
+from shieldwall.play.selector import Rule, Selector, choose, credit, start_selector
 
-Policy = Callable[[Sight], Float[Array, "envs seats actions"]]
+Policy = Callable[[Percept], Float[Array, "envs controllers actions"]]
 
 
-class Arena(NamedTuple):
+class RunnerState(NamedTuple):
     """The running environments."""
 
     episodes: Episode
     profiles: Int[Array, " envs"]
     returns: Float[Array, "envs agents"]  # so far in this episode
-    discounted: Float[Array, "envs seats"]  # the same with older rewards discounted, for scaling
+    discounted: Float[
+        Array, "envs controllers"
+    ]  # the same with older rewards discounted, for scaling
     selector: Selector
 
 
 class Steps(NamedTuple):
-    """Transitions as the seats saw them, unscaled. The leading axes are time and environment."""
+    """Transitions as the controllers saw them, unscaled. The leading axes are time and environment."""
 
-    sight: Sight
-    choices: Int[Array, "*batch seats"]  # as proposed: a shield is part of the environment
-    chances: Float[Array, "*batch seats"]  # the probability that the policy gave the choice
-    rewards: Float[Array, "*batch seats"]
-    active: Bool[Array, "*batch seats"]  # the seat had not finished before the step
-    terminated: Bool[Array, "*batch seats"]  # it has finished after it
+    percept: Percept
+    choices: Int[Array, "*batch controllers"]  # as proposed: a shield is part of the environment
+    chances: Float[Array, "*batch controllers"]  # the probability that the policy gave the choice
+    rewards: Float[Array, "*batch controllers"]
+    active: Bool[Array, "*batch controllers"]  # the controller had not finished before the step
+    terminated: Bool[Array, "*batch controllers"]  # it has finished after it
     truncated: Bool[Array, "*batch 1"]
     violation: Bool[Array, "*batch 1"]  # this step was the episode's first to violate the formula
     innocent: Bool[Array, "*batch 1"]  # no earlier step was
@@ -78,8 +80,8 @@ class Rollout(NamedTuple):
     """What `collect` gathered."""
 
     steps: Steps
-    cuts: Sight  # [cuts, envs]: after each time limit in turn, and last, after the final step
-    discounted: Float[Array, "time envs seats"]  # `Arena.discounted` after each step
+    cuts: Percept  # [cuts, envs]: after each time limit in turn, and last, after the final step
+    discounted: Float[Array, "time envs controllers"]  # `RunnerState.discounted` after each step
     metrics: Metrics
     faults: Faults
 
@@ -87,21 +89,23 @@ class Rollout(NamedTuple):
 class Move(NamedTuple):
     """One step of every environment."""
 
-    sight: Sight
-    choices: Int[Array, "envs seats"]
-    chances: Float[Array, "envs seats"]
+    percept: Percept
+    choices: Int[Array, "envs controllers"]
+    chances: Float[Array, "envs controllers"]
     after: Episode
     outcome: Outcome
     interventions: Int[Array, " envs"]
     faults: Faults
 
 
-def move(env: ShieldedGame, seats: Seats, policy: Policy, episodes: Episode, key: Array) -> Move:
-    sight = jax.vmap(lambda episode: seats.look(env, episode))(episodes)
-    probabilities = policy(sight)
+def move(
+    env: ShieldedGame, controllers: Controllers, policy: Policy, episodes: Episode, key: Array
+) -> Move:
+    percept = jax.vmap(lambda episode: controllers.look(env, episode))(episodes)
+    probabilities = policy(percept)
     keys = jax.random.split(key, len(probabilities) + 1)
     choices = draw_actions(keys[0], probabilities)
-    after, outcome = jax.vmap(lambda *one: seats.step(env, *one))(
+    after, outcome = jax.vmap(lambda *one: controllers.step(env, *one))(
         episodes, choices, probabilities, keys[1:]
     )
     # A start state can be terminal. Its episode then ends on the spot.
@@ -111,9 +115,9 @@ def move(env: ShieldedGame, seats: Seats, policy: Policy, episodes: Episode, key
     standstill = nothing._replace(terminated=over, violation=episodes.violated, failed=failed)
     after, outcome = select(over, (episodes, standstill), (after, outcome))
     interventions = (outcome.intervened & ~jnp.array(env.scripted)).sum(-1)
-    faults = Faults(outcome.failed, ~over & ~sight.masks.any(-1).all(-1))
+    faults = Faults(outcome.failed, ~over & ~percept.masks.any(-1).all(-1))
     chances = masked.pick(probabilities, choices)
-    return Move(sight, choices, chances, after, outcome, interventions, faults)
+    return Move(percept, choices, chances, after, outcome, interventions, faults)
 
 
 def select(chosen: Bool[Array, " envs"], these: Any, others: Any) -> Any:
@@ -127,41 +131,48 @@ def reset_all(env: ShieldedGame, key: Array, count: int, profile: Any) -> Episod
     return jax.vmap(lambda key: env.reset(key, profile))(jax.random.split(key, count))
 
 
-def start_arena(env: ShieldedGame, seats: Seats, settings: Settings, key: Array) -> Arena:
+def start_runner(
+    env: ShieldedGame, controllers: Controllers, settings: Settings, key: Array
+) -> RunnerState:
     selector = start_selector(max(len(env.shield.profiles), 1))
     selector, profile = choose(selector, settings.envs, _rule(settings))
     returns = jnp.zeros((settings.envs, len(env.game.agents)), jnp.float32)
     episodes = reset_all(env, key, settings.envs, profile)
     profiles = jnp.full(settings.envs, profile)
-    return Arena(episodes, profiles, returns, jax.vmap(seats.own)(returns), selector)
+    return RunnerState(episodes, profiles, returns, jax.vmap(controllers.own)(returns), selector)
 
 
 def collect(
-    env: ShieldedGame, seats: Seats, settings: Settings, policy: Policy, arena: Arena, key: Array
-) -> tuple[Arena, Rollout]:
+    env: ShieldedGame,
+    controllers: Controllers,
+    settings: Settings,
+    policy: Policy,
+    runner: RunnerState,
+    key: Array,
+) -> tuple[RunnerState, Rollout]:
     """Play one rollout. An environment whose episode ends starts the next at once."""
-    library = jnp.arange(len(arena.selector.mean))
-    finished = jax.vmap(lambda episode: seats.finished(env, episode))
+    library = jnp.arange(len(runner.selector.mean))
+    finished = jax.vmap(lambda episode: controllers.finished(env, episode))
 
-    def step(arena: Arena, keys: Array) -> tuple[Arena, Any]:
-        made = move(env, seats, policy, arena.episodes, keys[0])
+    def step(runner: RunnerState, keys: Array) -> tuple[RunnerState, Any]:
+        made = move(env, controllers, policy, runner.episodes, keys[0])
         outcome, ended = made.outcome, made.outcome.terminated | made.outcome.truncated
-        returns = arena.returns + outcome.rewards.astype(jnp.float32)
-        rewards = jax.vmap(seats.own)(outcome.rewards.astype(jnp.float32))
-        discounted = settings.discount * arena.discounted + rewards
+        returns = runner.returns + outcome.rewards.astype(jnp.float32)
+        rewards = jax.vmap(controllers.own)(outcome.rewards.astype(jnp.float32))
+        discounted = settings.discount * runner.discounted + rewards
         steps = Steps(
-            sight=made.sight,
+            percept=made.percept,
             choices=made.choices,
             chances=made.chances,
             rewards=rewards,
-            active=~finished(arena.episodes),
+            active=~finished(runner.episodes),
             # A risk budget with a horizon is worth nothing after the time limit.
             terminated=finished(made.after) | (outcome.truncated[:, None] & env.shield.timed),
             truncated=outcome.truncated[:, None],
             violation=outcome.violation[:, None],
             innocent=(outcome.violation | ~made.after.violated)[:, None],
         )
-        under = arena.profiles[:, None] == library
+        under = runner.profiles[:, None] == library
         metrics = Metrics(
             steps=jnp.ones_like(ended),
             episodes=ended,
@@ -174,31 +185,31 @@ def collect(
             profile_episodes=under & ended[:, None],
         )
 
-        selector, profile = arena.selector, jnp.int32(0)
+        selector, profile = runner.selector, jnp.int32(0)
         if len(library) > 1:
-            selector = credit(selector, arena.profiles, returns.mean(-1), ended)
+            selector = credit(selector, runner.profiles, returns.mean(-1), ended)
             selector, profile = choose(selector, ended.sum(), _rule(settings))
         fresh = reset_all(env, keys[1], settings.envs, profile)
-        arena = Arena(
+        runner = RunnerState(
             episodes=select(ended, fresh, made.after),
-            profiles=jnp.where(ended, profile, arena.profiles),
+            profiles=jnp.where(ended, profile, runner.profiles),
             returns=jnp.where(ended[:, None], 0.0, returns),
             discounted=jnp.where(ended[:, None], 0.0, discounted),
             selector=selector,
         )
-        return arena, (steps, made.after, discounted, metrics, made.faults)
+        return runner, (steps, made.after, discounted, metrics, made.faults)
 
     keys = jax.random.split(key, (settings.rollout, 2))
-    arena, (steps, after, discounted, metrics, faults) = jax.lax.scan(step, arena, keys)
+    runner, (steps, after, discounted, metrics, faults) = jax.lax.scan(step, runner, keys)
 
     limits = -(-settings.rollout // env.game.max_steps)
     passed = jnp.cumsum(steps.truncated[..., 0], axis=0)
     times = jnp.minimum((passed <= jnp.arange(limits + 1)[:, None, None]).sum(1), len(keys) - 1)
     cut = jax.tree.map(lambda leaf: leaf[times, jnp.arange(settings.envs)], after)
-    cuts = jax.vmap(jax.vmap(lambda episode: seats.look(env, episode)))(cut)
+    cuts = jax.vmap(jax.vmap(lambda episode: controllers.look(env, episode)))(cut)
 
     totals = jax.tree.map(lambda leaf: leaf.sum((0, 1)), metrics)
-    return arena, Rollout(steps, cuts, discounted, totals, jax.tree.map(jnp.any, faults))
+    return runner, Rollout(steps, cuts, discounted, totals, jax.tree.map(jnp.any, faults))
 
 
 def following(steps: Steps, at_steps: Any, at_cuts: Any) -> Any:

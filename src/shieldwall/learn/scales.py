@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from shieldwall.learn.seats import Sight
+from shieldwall.learn.controllers import Percept
 
 # A feature that has hardly varied so far must not swamp the others when it first does.
 _LEAST_VARIANCE = 1e-4
@@ -32,7 +32,7 @@ class Moments(NamedTuple):
 
 
 class Scales(NamedTuple):
-    """Learners see `sight(...)`, and rewards divided by `reward_unit`. Reports are unscaled."""
+    """Learners see `percept(...)`, and rewards divided by `reward_unit`. Reports are unscaled."""
 
     observations: Moments
     critic_inputs: Moments | None
@@ -46,14 +46,14 @@ class Scales(NamedTuple):
         unit = jnp.maximum(typical, self.largest_reward / _LARGEST)
         return jnp.where(unit > 0, unit, 1.0)
 
-    def sight(self, raw: Sight) -> Sight:
+    def percept(self, raw: Percept) -> Percept:
         state = raw.critic_inputs
         if state is not None and self.critic_inputs is not None:
             state = self.critic_inputs.standardise(state)
-        return Sight(self.observations.standardise(raw.observations), raw.masks, state)
+        return Percept(self.observations.standardise(raw.observations), raw.masks, state)
 
-    def with_sights(self, raw: Sight, shared: bool) -> "Scales":
-        """After a batch of sights. Seats that share a network also share their statistics."""
+    def with_percepts(self, raw: Percept, shared: bool) -> "Scales":
+        """After a batch of percepts. Controllers that share a network also share their statistics."""
         seen, state = raw.observations, self.critic_inputs
         if shared:
             seen = seen.reshape(seen.shape[0] * seen.shape[1], 1, seen.shape[2])
@@ -68,10 +68,10 @@ class Scales(NamedTuple):
         )
 
 
-def start_scales(example: Sight, shared: bool) -> Scales:
+def start_scales(example: Percept, shared: bool) -> Scales:
     def nothing(*shape: int) -> Moments:
         return Moments(jnp.float32(0), jnp.zeros(shape, jnp.float32), jnp.ones(shape, jnp.float32))
 
-    seats, features = example.observations.shape
+    controllers, features = example.observations.shape
     state = None if example.critic_inputs is None else nothing(*example.critic_inputs.shape)
-    return Scales(nothing(1 if shared else seats, features), state, nothing(), jnp.float32(0))
+    return Scales(nothing(1 if shared else controllers, features), state, nothing(), jnp.float32(0))

@@ -11,15 +11,15 @@ import numpy as np
 from jaxtyping import Array
 
 from shieldwall.errors import InputError, ShieldError
-from shieldwall.learn.algorithms import seats_for
+from shieldwall.learn.algorithms import controllers_for
 from shieldwall.learn.compilation import FOR_LEARNING, FOR_PLAYING, FOR_RUNNING_ONCE
+from shieldwall.learn.controllers import Centralised, Percept
 from shieldwall.learn.memory import require_room
 from shieldwall.learn.program import Evaluation, Program, TrainingState, Weights, learn
 from shieldwall.learn.rollout import Faults, Metrics
-from shieldwall.learn.seats import JointSeat, Sight
 from shieldwall.learn.settings import resolve_settings
-from shieldwall.shields.episode import Episode, ShieldedGame, require_sound
-from shieldwall.shields.selector import best
+from shieldwall.play.episode import Episode, ShieldedGame, require_sound
+from shieldwall.play.selector import best
 from shieldwall.timing import compiling
 from shieldwall.xla import full_precision, tuned
 
@@ -57,11 +57,11 @@ class Trainer:
         self.env = env
         self.updates = -(-steps // self.settings.batch)
         self.steps = self.updates * self.settings.batch
-        seats = seats_for(algo, env)
-        require_room(env, seats, self.settings)
-        self.central = isinstance(seats, JointSeat)
+        controllers = controllers_for(algo, env)
+        require_room(env, controllers, self.settings)
+        self.central = isinstance(controllers, Centralised)
         traced = jax.tree.map(lambda value: jax.device_put(np.float32(value)), self.settings)
-        self._program = Program(env, traced, seats)
+        self._program = Program(env, traced, controllers)
         self._packed = _pack(self._program)
 
     def warm_up(self, seeds: Seeds = 0) -> None:
@@ -96,13 +96,13 @@ class Trainer:
         return self._run(state, count)
 
     def _run(self, state: TrainingState, count: int) -> tuple[TrainingState, Metrics]:
-        update, key, arena, scales, known = jax.device_put(state)
-        # Updates overwrite the knowledge, so that a replay buffer is not copied at each.
+        update, key, runner, scales, known = jax.device_put(state)
+        # Updates overwrite the learner_state, so that a replay buffer is not copied at each.
         known = jax.device_put(known, may_alias=False)
         settings, total, rows = self._program.settings, jax.device_put(np.int32(self.updates)), []
         for _ in range(count):
             weights = Weights(known.networks, known.multiplier, scales, None)
-            arena, rollout = _play(*self._packed, total, arena, weights, key, update)
+            runner, rollout = _play(*self._packed, total, runner, weights, key, update)
             known, scales, update = _learn(settings, total, known, scales, rollout, key, update)
             _require_none(rollout.faults)
             rows.append(rollout.metrics)
@@ -112,7 +112,7 @@ class Trainer:
                 "observations and rewards are finite, or lower learning_rate."
             )
         columns = (np.stack(column, update.ndim) for column in zip(*rows, strict=True))
-        return TrainingState(update, key, arena, scales, known), Metrics(*columns)
+        return TrainingState(update, key, runner, scales, known), Metrics(*columns)
 
     def train(self, seeds: Seeds) -> tuple[Weights, Metrics]:
         """A whole run."""
@@ -124,7 +124,7 @@ class Trainer:
         return self.weights(state), joined
 
     def weights(self, state: TrainingState) -> Weights:
-        known, profile = state.knowledge, _best_profile(state.arena.selector)
+        known, profile = state.learner_state, _best_profile(state.runner.selector)
         return Weights(known.networks, known.multiplier, state.scales, profile)
 
     def evaluate(
@@ -138,7 +138,9 @@ class Trainer:
         _require_whole("The number of evaluation episodes", episodes, 1, 2**20)
         program = self._program
         packed = (
-            self._packed if env is None else _pack(Program(env, program.settings, program.seats))
+            self._packed
+            if env is None
+            else _pack(Program(env, program.settings, program.controllers))
         )
         evaluation, faults = _evaluate(*packed, episodes, weights, _seed_array(seeds))
         _require_none(faults)
@@ -152,11 +154,13 @@ class Trainer:
         masks' shape; a scripted agent's row is even over its mask. If `central`, it maps the global
         state and the mask of joint actions instead.
         """
-        program, seats = self._program, self._program.seats
-        if isinstance(seats, JointSeat):
-            return program.final_policy(weights, Sight(observations[None], masks[None], None))[0]
-        own = program.final_policy(weights, Sight(seats.own(observations), seats.own(masks), None))
-        return seats.team_policy(own, masks)
+        program, controllers = self._program, self._program.controllers
+        if isinstance(controllers, Centralised):
+            return program.final_policy(weights, Percept(observations[None], masks[None], None))[0]
+        own = program.final_policy(
+            weights, Percept(controllers.own(observations), controllers.own(masks), None)
+        )
+        return controllers.team_policy(own, masks)
 
     def probabilities(
         self, weights: Weights, episode: Episode, env: ShieldedGame | None = None

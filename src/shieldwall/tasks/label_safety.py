@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from shieldwall.errors import InputError
-from shieldwall.model.abstraction import AgentSafetyState, require_agent
-from shieldwall.model.game import Game
+from shieldwall.game.game import Game
+from shieldwall.spec.abstraction import AgentSafetyState, require_agent
 
 
 class LabelSafety(ABC):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, get_type_hints
 
 from shieldwall.errors import InputError, unknown, users_code
-from shieldwall.model.task import Task
+from shieldwall.spec.task import Task
 from shieldwall.tasks.files import import_file
 
 # Each is the function `task` of the package of the same name.
@@ -46,7 +46,7 @@ def load_task(
     elif given:
         raise unknown("parameter", next(iter(given)), others)
     if not isinstance(found, Task):
-        from shieldwall.model.game import Game
+        from shieldwall.game.game import Game
 
         if not isinstance(found, Game):
             raise InputError(f"{name!r} gives a {type(found).__name__}, not a Task or a Game.")
@@ -56,7 +56,7 @@ def load_task(
         shared = ("formulas", "alphabets", "profiles", "unsafe", "training")
         own = {part: deepcopy(getattr(found, part)) for part in shared}
         found = replace(found, opponents=dict(found.opponents), **own)
-    from shieldwall.model.edits import current
+    from shieldwall.game.edits import current
     from shieldwall.xla import require_unforked
 
     if not hasattr(found.game, "listing"):

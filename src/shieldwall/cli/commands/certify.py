@@ -8,7 +8,7 @@ from shieldwall.cli.output import print_json, print_table
 from shieldwall.errors import InputError
 
 if TYPE_CHECKING:
-    from shieldwall.shields.options import ShieldOptions
+    from shieldwall.spec.request import Request
 
 _KEYS = (
     "name certified basis formula obligations safe_states winning_states mask_sizes "
@@ -21,7 +21,7 @@ def certify(
     name: TaskName,
     *,
     settings: Settings = None,
-    options: "ShieldOptions",
+    options: "Request",
     optimality: Annotated[
         bool, Option("--optimality", help="Compare the best return with a joint shield and none.")
     ] = False,

@@ -4,7 +4,7 @@ from typer import Argument, Exit, Option
 
 from shieldwall.cli.arguments import Json, Settings, limit_flags, pairs, prepare
 from shieldwall.cli.output import print_json
-from shieldwall.model.limits import Limits
+from shieldwall.limits import Limits
 
 
 @limit_flags

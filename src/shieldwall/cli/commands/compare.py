@@ -10,7 +10,7 @@ from shieldwall.learn.compilation import use_one_thread
 
 if TYPE_CHECKING:
     from shieldwall.experiments.summary import Group
-    from shieldwall.shields.options import ShieldOptions
+    from shieldwall.spec.request import Request
 
 _SEEDS, _STEPS = 3, 50_000
 _HEADER = ("arm", "basis", "violations", "success rate", "team return", "best return")
@@ -28,7 +28,7 @@ def compare(
         Option(metavar="DIR", help="Where runs and the figure go. [default: a folder in runs/]"),
     ] = None,
     exact: Exactly = False,
-    options: "ShieldOptions",
+    options: "Request",
     as_json: Json = False,
 ) -> None:
     """Train with no shield, under each local baseline and under the contract; draw the result.
@@ -38,11 +38,11 @@ def compare(
     use_one_thread()
     task = open_task(name, settings)
 
-    from shieldwall.api import comparison
-    from shieldwall.api.rules import records_in, tied
+    from shieldwall.experiments import comparison
     from shieldwall.experiments.figures import check_figure, draw_curves
     from shieldwall.experiments.plan import plan_of, seed_range, slug
     from shieldwall.experiments.summary import group_of
+    from shieldwall.experiments.tying import records_in, tied
 
     seeds = seed_range(_SEEDS if learning.seeds is None else learning.seeds, learning.first_seed)
     arms = comparison.arms_to_compare(task, options)

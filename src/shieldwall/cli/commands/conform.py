@@ -4,7 +4,7 @@ from typer import Exit, Option
 
 from shieldwall.cli.arguments import Json, Settings, TaskName, limit_flags, open_task
 from shieldwall.cli.output import print_json, print_table
-from shieldwall.model.limits import Limits
+from shieldwall.limits import Limits
 
 
 @limit_flags
@@ -19,7 +19,7 @@ def conform(
     """Test that a task's simulator, graph, observations and formulas fit together."""
     task = open_task(name, settings)
 
-    from shieldwall.model.conformance import run_checks
+    from shieldwall.check.conformance import run_checks
 
     checks = run_checks(task, seed=seed, limits=limits)
     conforms = all(check.outcome != "failed" for check in checks)

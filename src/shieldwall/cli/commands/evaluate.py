@@ -7,7 +7,7 @@ from shieldwall.cli.arguments import Json, limit_flags, prepare
 from shieldwall.cli.output import print_json
 from shieldwall.cli.training import print_exact
 from shieldwall.errors import InputError
-from shieldwall.model.limits import DEFAULT_LIMITS, Limits
+from shieldwall.limits import DEFAULT_LIMITS, Limits
 
 
 @limit_flags
@@ -23,7 +23,7 @@ def evaluate(
     """Compute trained policies' return, regret and risk from the graph, with and without shield."""
     prepare()
 
-    from shieldwall.api.evaluation import evaluate_runs
+    from shieldwall.experiments.evaluation import evaluate_runs
     from shieldwall.experiments.folder import find_runs
 
     runs = [run for run in find_runs(folder) if run.result]

@@ -13,7 +13,7 @@ from shieldwall.cli.arguments import (
 )
 from shieldwall.cli.output import print_json
 from shieldwall.errors import InputError
-from shieldwall.model.limits import Limits
+from shieldwall.limits import Limits
 
 
 @limit_flags

@@ -5,7 +5,7 @@ from typer import Option
 
 from shieldwall.cli.arguments import Formula, Json, Settings, TaskName, limit_flags, open_task
 from shieldwall.cli.output import print_json, print_table
-from shieldwall.model.limits import Limits
+from shieldwall.limits import Limits
 
 
 @limit_flags
@@ -21,15 +21,15 @@ def graph(
     as_json: Json = False,
 ) -> None:
     """Explore a task's joint graph: all of it, or as far as the violations of --formula."""
-    from shieldwall.model.graph_file import check_graph_output, write_graph
+    from shieldwall.graph.file import check_graph_output, write_graph
 
     if out is not None:
         check_graph_output(out)
     task = open_task(name, settings)
 
+    from shieldwall.game.joint_graph import FRONTIER, TERMINAL
+    from shieldwall.graph.explore import explore
     from shieldwall.logic.monitor import Monitor
-    from shieldwall.model.explore import explore
-    from shieldwall.model.graph import FRONTIER, TERMINAL
     from shieldwall.timing import stopwatch
 
     stop = None

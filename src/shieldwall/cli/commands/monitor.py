@@ -5,7 +5,7 @@ from typer import Argument, Option
 from shieldwall.cli.arguments import Json, Settings, limit_flags, open_task
 from shieldwall.cli.output import print_json
 from shieldwall.errors import InputError, unknown
-from shieldwall.model.limits import Limits
+from shieldwall.limits import Limits
 
 
 @limit_flags

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from shieldwall.cli.arguments import Formula, Json, Settings, limit_flags, pairs, prepare
 from shieldwall.cli.output import print_json, print_table
-from shieldwall.model.limits import Limits
+from shieldwall.limits import Limits
 from shieldwall.progress import show_progress
 
 
@@ -34,7 +34,7 @@ def risk(
     as_json: Json = False,
 ) -> None:
     """Bound the least chance of being unsafe, from the worst start state."""
-    from shieldwall.model.drn import is_drn
+    from shieldwall.graph.drn import is_drn
 
     if is_drn(name):
         show_progress()

@@ -14,7 +14,7 @@ from shieldwall.cli.arguments import (
     open_task,
 )
 from shieldwall.cli.output import cell, print_json, print_table
-from shieldwall.model.limits import Limits
+from shieldwall.limits import Limits
 
 
 @limit_flags
@@ -37,7 +37,7 @@ def search(
 ) -> None:
     """Find certified profiles from the formula and the local alphabets alone."""
     from shieldwall.files import check_output
-    from shieldwall.model.profile import Profile, read_profile, write_profile
+    from shieldwall.spec.profile import Profile, read_profile, write_profile
 
     if out is not None:
         taken = [file for file in out.glob("searched_*.toml") if file.stem[9:].isdecimal()]

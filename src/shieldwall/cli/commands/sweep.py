@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 from shieldwall.cli.arguments import Json, limit_flags, prepare
 from shieldwall.cli.output import print_json, print_table
 from shieldwall.errors import InputError
-from shieldwall.model.limits import Limits
+from shieldwall.limits import Limits
 from shieldwall.progress import show_progress
 
 
@@ -45,7 +45,7 @@ def sweep(
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     prepare()
 
-    from shieldwall.api.sweeps import is_done, jobs_of, run_sweep
+    from shieldwall.experiments.sweeps import is_done, jobs_of, run_sweep
     from shieldwall.experiments.workers import core_count
 
     out = out or Path("runs", file.stem)

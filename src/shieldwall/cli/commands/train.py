@@ -9,7 +9,7 @@ from shieldwall.cli.training import Exactly, Learning, learning_flags, print_exa
 from shieldwall.learn.compilation import use_one_thread
 
 if TYPE_CHECKING:
-    from shieldwall.shields.options import ShieldOptions
+    from shieldwall.spec.request import Request
 
 _COLUMNS = ("seed", "steps", "episodes", "violations", "team_return", "success_rate")
 
@@ -26,7 +26,7 @@ def train(
         Option(metavar="DIR", help="Keep a folder for each seed here; resume what it holds."),
     ] = None,
     exact: Exactly = False,
-    options: "ShieldOptions",
+    options: "Request",
     as_json: Json = False,
 ) -> None:
     """Train a team under a shield: by default IPPO, one seed, 100,000 steps on most tasks."""

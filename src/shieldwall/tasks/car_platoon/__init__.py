@@ -1,6 +1,6 @@
 """Car platoon: a line of cars keeps its gaps behind a leader that drives at random."""
 
-from shieldwall.model.task import Task
+from shieldwall.spec.task import Task
 from shieldwall.tasks.car_platoon import specification
 from shieldwall.tasks.car_platoon.game import CarPlatoon
 from shieldwall.tasks.car_platoon.road import Road

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from shieldwall.model.game import Game, Labels
+from shieldwall.game.game import Game, Labels
 from shieldwall.tasks.car_platoon.labels import label_platoon
 from shieldwall.tasks.car_platoon.road import ACCELERATE, BRAKE, Pair, Road
 from shieldwall.tasks.parameters import MAX_STEPS, agent_names, within

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Array
 
-from shieldwall.model.game import Labels
+from shieldwall.game.game import Labels
 from shieldwall.tasks.parameters import agent_labels
 
 if TYPE_CHECKING:

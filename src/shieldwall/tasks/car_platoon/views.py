@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from shieldwall.model.game import Game, Labels
-from shieldwall.model.profile import Profile
-from shieldwall.model.view import View
+from shieldwall.game.game import Game, Labels
+from shieldwall.spec.profile import Profile
+from shieldwall.spec.view import View
 from shieldwall.tasks.car_platoon.game import CarPlatoon, State
 
 

@@ -1,6 +1,6 @@
 """Skidding Chicken: two drivers swerve or go straight, and a swerve sometimes fails."""
 
-from shieldwall.model.task import Task
+from shieldwall.spec.task import Task
 from shieldwall.tasks.chicken.game import Chicken
 from shieldwall.tasks.chicken.opponents import OPPONENTS
 from shieldwall.tasks.chicken.safety import ChickenSafety

@@ -1,6 +1,6 @@
 """Connector: each agent draws a wire to its target, and some cells are reserved."""
 
-from shieldwall.model.task import Task
+from shieldwall.spec.task import Task
 from shieldwall.tasks.connector import specification
 from shieldwall.tasks.connector.board import MAPS, parse_board
 from shieldwall.tasks.connector.game import Connector

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from shieldwall.model.game import Game, Labels
+from shieldwall.game.game import Game, Labels
 from shieldwall.tasks.connector.board import Board
 from shieldwall.tasks.connector.labels import label_connector
 from shieldwall.tasks.parameters import MAX_STEPS, agent_names, one_of, within

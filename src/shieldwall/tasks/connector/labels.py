@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 import numpy as np
 
-from shieldwall.model.game import Labels
+from shieldwall.game.game import Labels
 from shieldwall.tasks.parameters import agent_labels
 from shieldwall.tasks.unrolled import contains
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shieldwall.model.profile import Profile
+from shieldwall.spec.profile import Profile
 
 # Each formula is the conjunction of one of these over the agents.
 _OWN = {

@@ -1,6 +1,6 @@
 """Level-based foraging: agents lift food together, and none may try it with too little help."""
 
-from shieldwall.model.task import Task
+from shieldwall.spec.task import Task
 from shieldwall.tasks.foraging import specification
 from shieldwall.tasks.foraging.field import Field
 from shieldwall.tasks.foraging.game import Foraging

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from shieldwall.model.game import Game, Labels
+from shieldwall.game.game import Game, Labels
 from shieldwall.tasks.foraging.field import Field, Placement
 from shieldwall.tasks.foraging.labels import label_foraging
 from shieldwall.tasks.parameters import MAX_STEPS, agent_names, within

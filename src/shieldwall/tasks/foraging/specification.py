@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shieldwall.model.profile import Profile
+from shieldwall.spec.profile import Profile
 
 
 def _nobody_fails(agents: Sequence[str]) -> str:

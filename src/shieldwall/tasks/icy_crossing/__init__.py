@@ -1,6 +1,6 @@
 """Icy crossing: two cars slide towards the same crossing, and one of them must give way."""
 
-from shieldwall.model.task import Task
+from shieldwall.spec.task import Task
 from shieldwall.tasks.icy_crossing.game import IcyCrossing
 from shieldwall.tasks.icy_crossing.opponents import OPPONENTS
 from shieldwall.tasks.icy_crossing.safety import IcyCrossingSafety

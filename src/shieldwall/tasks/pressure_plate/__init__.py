@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from shieldwall.model.task import Task
+from shieldwall.spec.task import Task
 from shieldwall.tasks.maps import map_names, map_text
 from shieldwall.tasks.pressure_plate import specification
 from shieldwall.tasks.pressure_plate.game import PressurePlate

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from shieldwall.model.game import Game, Labels
+from shieldwall.game.game import Game, Labels
 from shieldwall.tasks.parameters import MAX_REWARD, MAX_STEPS, agent_names, within
 from shieldwall.tasks.pressure_plate.labels import label_plate
 from shieldwall.tasks.pressure_plate.layout import Cell, Layout

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from shieldwall.model.game import Labels
+from shieldwall.game.game import Labels
 from shieldwall.tasks.pressure_plate.layout import Cell, Layout
 
 

@@ -1,6 +1,6 @@
 """Pressure Plate's formulas, local alphabets and profiles, for any number of doors."""
 
-from shieldwall.model.profile import GLOBAL, Profile
+from shieldwall.spec.profile import GLOBAL, Profile
 
 RETURN_ROUTES = "runner_requires_return_routes"
 STRICT = "runner_crosses_open_doors_strict"

@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from shieldwall.game.game import Game, Labels
 from shieldwall.logic.syntax import parse
-from shieldwall.model.game import Game, Labels
-from shieldwall.model.profile import Profile
-from shieldwall.model.view import View
+from shieldwall.spec.profile import Profile
+from shieldwall.spec.view import View
 from shieldwall.tasks.pressure_plate import specification
 from shieldwall.tasks.pressure_plate.game import STAY, PressurePlate, State
 from shieldwall.tasks.pressure_plate.layout import Cell, Layout

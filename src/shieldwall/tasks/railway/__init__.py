@@ -1,6 +1,6 @@
 """Railway: two trains enter a single track from its two ends."""
 
-from shieldwall.model.task import Task
+from shieldwall.spec.task import Task
 from shieldwall.tasks.railway import specification
 from shieldwall.tasks.railway.game import Railway
 

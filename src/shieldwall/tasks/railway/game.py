@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from shieldwall.model.game import Game, Labels
+from shieldwall.game.game import Game, Labels
 from shieldwall.tasks.parameters import MAX_STEPS, agent_labels, agent_names, one_of, within
 
 NOTHING, LEFT, FORWARD, RIGHT, STOP = range(5)

@@ -1,6 +1,6 @@
 """The railway's formula, local alphabets and profiles."""
 
-from shieldwall.model.profile import Profile
+from shieldwall.spec.profile import Profile
 
 _NO_DEADLOCK = "G(!agent_0_deadlocked & !agent_1_deadlocked)"
 

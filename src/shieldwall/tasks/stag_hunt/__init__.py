@@ -1,6 +1,6 @@
 """Stag Hunt: two hunters catch the stag together, and it gores one who meets it alone."""
 
-from shieldwall.model.task import Task
+from shieldwall.spec.task import Task
 from shieldwall.tasks.stag_hunt.game import StagHunt
 from shieldwall.tasks.stag_hunt.opponents import opponents
 from shieldwall.tasks.stag_hunt.safety import StagHuntSafety

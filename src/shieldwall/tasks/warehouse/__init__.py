@@ -2,7 +2,7 @@
 
 import math
 
-from shieldwall.model.task import Task
+from shieldwall.spec.task import Task
 from shieldwall.tasks.warehouse import specification
 from shieldwall.tasks.warehouse.floor import Floor
 from shieldwall.tasks.warehouse.game import Warehouse

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from shieldwall.model.game import Game, Labels
+from shieldwall.game.game import Game, Labels
 from shieldwall.tasks.parameters import MAX_STEPS, agent_labels, agent_names, one_of, within
 from shieldwall.tasks.unrolled import any_of, cell_set, contains, nth_member, toggled
 from shieldwall.tasks.warehouse.floor import DOWN, RIGHT, Floor, ahead

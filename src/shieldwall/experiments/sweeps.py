@@ -1,0 +1,231 @@
+"""Running the cells of a sweep file, here or on a cluster."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import chdir, closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from shieldwall.api.keywords import open_task
+from shieldwall.api.training import build, seed_folders
+from shieldwall.errors import InputError, NoShieldError, ShieldwallError
+from shieldwall.experiments.experiment import Experiment, write_files
+from shieldwall.experiments.folder import (
+    CHECKPOINT,
+    FAILURES,
+    RECORD,
+    RESULT,
+    Failure,
+    Failures,
+    Record,
+    Rules,
+    RunFolder,
+    check_failures_file,
+    write_stored,
+)
+from shieldwall.experiments.identity import compare_rules, rules_of
+from shieldwall.experiments.plan import Plan, plan_of, seed_range, slug, task_source
+from shieldwall.experiments.sweep_file import Cell
+from shieldwall.experiments.tying import records_in, tied
+from shieldwall.experiments.workers import in_processes, on_cluster
+from shieldwall.learn.compilation import use_one_thread
+from shieldwall.progress import progress
+from shieldwall.spec.task import Task
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run, as it is sent to a worker.
+
+    Attributes:
+        path: Its folder on the machine that runs the sweep.
+        home: The sweep file's folder there.
+        source: The Python file that defines its task, if one does.
+        rules: Those of a user's task, as the machine that runs the sweep found them.
+        files: For a worker that cannot see `path`, what that folder holds; else None.
+    """
+
+    plan: Plan
+    seed: int
+    exact: bool
+    path: Path
+    home: Path
+    source: bytes | None
+    rules: Rules | None
+    files: Mapping[str, bytes] | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How many runs a sweep has, how many of them it ran now, and those that gave no result."""
+
+    runs: int
+    ran: int
+    skipped: int
+    failures: Sequence[Failure]
+
+
+def jobs_of(cells: Sequence[Cell], home: Path, out: Path, trusted: Collection[str]) -> list[Job]:
+    """Every run, each once. Whatever can be checked without solving anything is checked here."""
+    check_failures_file(out)
+    home, out = home.resolve(), out.resolve()
+    jobs: dict[Path, Job] = {}
+    tasks: dict[str, Task] = {}
+    known: dict[str, list[Record]] = {}
+    for cell in cells:
+        if ":" in cell.task and cell.task not in trusted:
+            raise InputError(
+                f"The sweep names the task {cell.task!r}, and a sweep file never causes code to be "
+                "imported. If you trust that task, give the same name with --task."
+            )
+        with chdir(home):
+            key = repr((cell.task, cell.parameters))
+            tasks[key] = task = tasks.get(key) or open_task(cell.task, cell.parameters)
+            plan = plan_of(task, cell.options, cell.algo, cell.steps, cell.settings, cell.name)
+            source, rules = task_source(task.name), None
+            if plan.setup.rules is not None:
+                if cell.task not in known:
+                    known[cell.task] = records_in(out / slug(cell.task), "*/seed-*")
+                plan, rules = tied(plan, task, known[cell.task]), rules_of(task, plan.setup)
+        # The name leaves out `cell.name`, so that renaming an arm does not run it again.
+        name = f"{slug(f'{cell.algo} {replace(plan, name=None).arm}')}-{plan.fingerprint}"
+        seeds = seed_range(len(cell.seeds), cell.seeds.start)
+        for seed, path in seed_folders(task, plan, seeds, out / slug(cell.task) / name).items():
+            exact = cell.exact or (path in jobs and jobs[path].exact)
+            jobs[path] = Job(plan, seed, exact, path, home, source, rules)
+    return list(jobs.values())
+
+
+def is_done(job: Job) -> bool:
+    folder = RunFolder(job.path)
+    return folder.result is not None and not (job.exact and folder.exact is None)
+
+
+def run_sweep(
+    jobs: Sequence[Job],
+    out: Path,
+    *,
+    workers: int = 1,
+    scheduler: str | None = None,
+    start: Callable[[], None] | None = None,
+) -> Tally:
+    """Run what is not done yet. Each local worker first calls `start`."""
+    groups: dict[Path, list[Job]] = {}
+    for job in jobs:
+        if not is_done(job):
+            sent = job if scheduler is None else replace(job, files=_contents(job.path))
+            groups.setdefault(job.path.parent, []).append(sent)
+    batches, count = list(groups.values()), sum(map(len, groups.values()))
+    failures: dict[tuple[str, str], Failure] = {}
+    write_stored(out / FAILURES, Failures(failures=[]))
+    answers: Any = (
+        in_processes(perform, batches, workers, start)
+        if scheduler is None or not count
+        else on_cluster(perform, batches, scheduler)
+    )
+    with closing(answers), progress("Runs", count) as advance:
+        for done, (job, answer) in enumerate(answers, 1):
+            if isinstance(answer, Exception):
+                name = job.path.parent.relative_to(out.resolve()).as_posix()
+                earlier = failures.get((name, str(answer)))
+                failures[name, str(answer)] = Failure(
+                    name=name,
+                    seeds=sorted([job.seed, *(earlier.seeds if earlier else [])]),
+                    error=str(answer),
+                    no_shield=isinstance(answer, NoShieldError),
+                )
+                write_stored(out / FAILURES, Failures(failures=list(failures.values())))
+            elif answer is not None:
+                # The record marks the folder as ours, and the result marks the run as finished.
+                names = sorted(answer, key=lambda name: (name != RECORD, name == RESULT))
+                write_files(job.path, {name: answer[name] for name in names})
+                (job.path / CHECKPOINT).unlink(missing_ok=True)
+            advance(done)
+    failed = sum(len(failure.seeds) for failure in failures.values())
+    return Tally(len(jobs), count - failed, len(jobs) - count, list(failures.values()))
+
+
+def perform(job: Job) -> Mapping[str, bytes] | Exception | None:
+    """A worker's part. It answers with the run's files if they travel, or with what went wrong."""
+    use_one_thread()
+    try:
+        with tempfile.TemporaryDirectory(prefix="shieldwall-") as scratch:
+            path = job.path if job.files is None else Path(scratch)
+            write_files(path, job.files or {})
+            experiment = _bench.experiment(job)
+            folder = experiment.run(job.seed, path)
+            if job.exact:
+                experiment.evaluate(folder)
+            return None if job.files is None else _contents(path)
+    except ShieldwallError as error:
+        return error
+    except Exception as error:
+        return RuntimeError(f"{type(error).__name__}: {error}")
+
+
+class _Bench:
+    """What a worker keeps between jobs: its latest task, and the latest experiments on it."""
+
+    _KEPT = 4
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()  # a Dask worker runs jobs on several threads
+        self._task: tuple[str, Task] | None = None
+        self._experiments: list[tuple[object, Experiment | NoShieldError]] = []
+
+    def experiment(self, job: Job) -> Experiment:
+        with self._lock:
+            wanted = job.plan, job.rules
+            found = next((each for key, each in self._experiments if key == wanted), None)
+            if found is None:
+                try:
+                    found = build(self._task_of(job), job.plan)
+                except NoShieldError as error:
+                    found = error
+                self._experiments = [(wanted, found), *self._experiments][: self._KEPT]
+        if isinstance(found, NoShieldError):
+            raise found
+        return found
+
+    def _task_of(self, job: Job) -> Task:
+        setup = job.plan.setup
+        key = repr((setup.task, setup.parameters, job.source, job.rules and job.rules.identity))
+        if self._task is None or self._task[0] != key:
+            if job.files is None:
+                # A local worker's process is ours to tidy; a cluster's is shared.
+                os.chdir(job.home)
+                jax.clear_caches()
+            self._task = key, _load(job)
+        task = self._task[1]
+        if job.rules is not None and not compare_rules(job.rules, task, setup).same:
+            self._task = None
+            raise InputError(
+                f"The worker found other rules for {setup.task!r} than the sweep began with. Was "
+                "the task edited meanwhile, or has the worker another copy of a module that it "
+                "imports? Restart the workers, and repeat the command."
+            )
+        return task
+
+
+_bench = _Bench()
+
+
+def _load(job: Job) -> Task:
+    setup = job.plan.setup
+    if job.source is None or (job.files is None and task_source(setup.task) == job.source):
+        return open_task(setup.task, setup.parameters)
+    file, _, name = setup.task.rpartition(":")
+    with tempfile.TemporaryDirectory(prefix="shieldwall-") as scratch:
+        copy = Path(scratch, Path(file).name)
+        copy.write_bytes(job.source)
+        return replace(open_task(f"{copy}:{name}", setup.parameters), name=setup.task)
+
+
+def _contents(folder: Path) -> dict[str, bytes]:
+    files: Iterator[Path] = (path for path in folder.rglob("[!.]*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}

@@ -1,0 +1,1 @@
+"""Exploring, storing, reading and writing joint graphs."""

@@ -1,0 +1,56 @@
+"""Explored graphs of built-in tasks, kept on disk: tracing a game takes longer than solving it.
+
+A user's own task is never cached: only tracing it tells whether its rules changed. Nor does
+the checker read this cache.
+"""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import jax
+
+from shieldwall.errors import InputError
+from shieldwall.files import cache_folder
+from shieldwall.game.game import Game
+from shieldwall.game.joint_graph import JointGraph
+from shieldwall.graph.file import load_graph, write_graph
+from shieldwall.spec.task import Task
+
+_MOST_EDGES, _MOST_FILES = 2_000_000, 32
+
+_places: WeakKeyDictionary[Game[Any], Path] = WeakKeyDictionary()
+_loaded: WeakKeyDictionary[Game[Any], JointGraph] = WeakKeyDictionary()
+
+
+def use_graph_cache(task: Task) -> None:
+    """From now on, the whole graph of this built-in task is read from disk, or written there."""
+    digest = hashlib.sha256(
+        json.dumps([task.name, task.stored_parameters(), jax.__version__]).encode()
+    )
+    package = Path(__file__).parents[1]
+    for pattern in ("game/*.py", "graph/*.py", "tasks/**/*.py", "tasks/**/*.txt"):
+        for source in sorted(package.glob(pattern)):
+            digest.update(source.read_bytes())
+    with suppress(InputError, OSError):  # no entry, a damaged one, or nowhere to keep it
+        _places[task.game] = cache_folder("graphs") / f"{digest.hexdigest()}.npz"
+        graph, game = load_graph(_places[task.game]), task.game
+        shape = game.agents, game.action_counts, game.max_steps, len(game.field_bounds[0])
+        if (graph.agents, graph.action_counts, graph.max_steps, *graph.states.shape[1:]) == shape:
+            _loaded[game], vars(game)["label_names"] = graph, graph.label_names
+
+
+def cached_graph(game: Game[Any]) -> JointGraph | None:
+    return _loaded.get(game)
+
+
+def keep_graph(game: Game[Any], graph: JointGraph) -> None:
+    if game in _places and len(graph.successor) <= _MOST_EDGES:
+        with suppress(InputError, OSError):
+            write_graph(graph, _places[game])
+            entries = sorted(_places[game].parent.glob("*.npz"), key=lambda f: f.stat().st_mtime)
+            for old in entries[:-_MOST_FILES]:
+                old.unlink()

@@ -1,0 +1,1 @@
+"""Learning graphs and opponents from play."""

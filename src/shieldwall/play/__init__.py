@@ -1,0 +1,1 @@
+"""Games under shields, as pure JAX functions."""

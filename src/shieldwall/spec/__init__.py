@@ -1,0 +1,1 @@
+"""What a user states: tasks, profiles, views, abstractions and requests."""

@@ -1,0 +1,1 @@
+"""Making shields: a folder for each backend."""

@@ -1,0 +1,77 @@
+"""The answer to "is there such a shield?", with its evidence."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from shieldwall.errors import NoShieldError
+from shieldwall.graph.trace import Counterexample
+from shieldwall.runtime.saved import SavedShield
+from shieldwall.spec.task import Task
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Certificate:
+    """What `certify` found. It is true if certified. Whatever does not apply is None.
+
+    Attributes:
+        name: "none", "joint", or "shield:profile".
+        basis: "proved" on an exact graph, "statistical" on a learned one, and "tested" where the
+            result rests on a view or an abstraction.
+        formula: The global formula.
+        obligations: Each agent's own formula.
+        safe_states: The nodes reachable without a violation; by agent or view if solved apart.
+        winning_states: Those from which a violation can be avoided for ever.
+        mask_sizes: The allowed actions, summed over agents and non-terminal winning nodes.
+        permissiveness: The mean share of available actions that are allowed there.
+        best_return: The best expected team return of any central policy under the shield.
+        counterexample: Why the answer is no.
+        details: Further results, which depend on the kind of shield.
+        seconds: The time taken, without exploration and compilation.
+    """
+
+    name: str
+    basis: str
+    formula: str
+    obligations: Mapping[str, str] | None = None
+    safe_states: int | Mapping[str, int] | None = None
+    winning_states: int | Mapping[str, int] | None = None
+    mask_sizes: int | None = None
+    permissiveness: float | None = None
+    best_return: float | None = None
+    counterexample: Counterexample | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
+    seconds: float = 0.0
+    _shield: SavedShield | None = field(default=None, repr=False)
+
+    @property
+    def certified(self) -> bool:
+        """Whether the shield exists and keeps the formula."""
+        return self.counterexample is None
+
+    def __bool__(self) -> bool:
+        return self.certified
+
+    def save(self, path: str | Path) -> None:
+        """Write the shield to a file, or raise `NoShieldError` if there is none."""
+        certified_shield(self).save(path)
+
+
+def certified_shield(certificate: Certificate) -> SavedShield:
+    if certificate.counterexample is not None:
+        raise NoShieldError(f"{certificate.name} is not certified. {certificate.counterexample}")
+    if certificate._shield is None:
+        raise NoShieldError("Without a shield there is nothing to save.")
+    return certificate._shield
+
+
+def claim_about(task: Task, **claim: Any) -> dict[str, Any]:
+    """A saved shield's claim, tied to the task that it is about."""
+    return {
+        "task": task.name,
+        "parameters": task.stored_parameters(),
+        "agents": list(task.game.agents),
+        "action_counts": list(task.game.action_counts),
+        **claim,
+    }

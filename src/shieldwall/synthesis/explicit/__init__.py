@@ -1,0 +1,1 @@
+"""Local, joint and contract shields on a game's whole graph."""

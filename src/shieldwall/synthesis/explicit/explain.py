@@ -1,0 +1,158 @@
+"""Why a shield masks an action."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from shieldwall.errors import InputError, NoShieldError, unknown
+from shieldwall.graph.trace import Counterexample, counterexample
+from shieldwall.logic.monitor import REJECT
+from shieldwall.spec.obligations import compile_formula
+from shieldwall.spec.request import Request
+from shieldwall.spec.task import Task
+from shieldwall.synthesis.certify import synthesise
+from shieldwall.synthesis.explicit.masks import sides
+from shieldwall.synthesis.explicit.product import letter_tables
+from shieldwall.synthesis.explicit.solution import Synthesis
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Why one action is masked in one state.
+
+    Attributes:
+        agent: Whose action it is; None for a joint action.
+        action: The action, or the joint action.
+        obligation: The formula that it endangers.
+        owner: Whose obligation that is; None for the formula of a joint shield.
+        counterexample: A shortest trace to the violation, against the team's best defence.
+    """
+
+    agent: str | None
+    action: int | tuple[int, ...]
+    obligation: str | None
+    owner: str | None
+    counterexample: Counterexample
+
+    def __str__(self) -> str:
+        return str(self.counterexample)
+
+
+def explain(
+    task: Task,
+    options: Request,
+    *,
+    where: str | None,
+    state: Sequence[int] | None,
+    agent: str | None,
+    action: int | str | Sequence[int | str] | None,
+) -> list[Explanation]:
+    """Explains the masked actions that fit `agent` and `action`.
+
+    It does so at the node nearest to the start that has one and fits `where` and `state`.
+    """
+    if options.shield not in ("local", "joint", "contract"):
+        raise InputError("Masks can be explained for local, joint and contract shields.")
+    name, solved = synthesise(task, options)
+    if not solved.realisable:
+        raise NoShieldError(f"{name} has no masks. {solved.counterexample(task.game)}")
+    nodes = _nodes(task, solved, where, state)
+    counts = task.game.action_counts
+    if isinstance(action, list | tuple):
+        if agent is not None or len(action) != len(counts) or options.shield != "joint":
+            raise InputError(
+                f"A joint action has {len(counts)} parts. It needs --shield joint, and no --agent."
+            )
+        parts = tuple(_action(task, own, count) for own, count in zip(action, counts, strict=True))
+        joint = int(np.ravel_multi_index(parts, counts))
+        nodes = nodes[solved.product.available[nodes, joint] & ~solved.actions[nodes, joint]]
+        return [_explain(task, solved, node, None, parts, [joint]) for node in nodes[:1]]
+
+    masked = sides(solved.product.available[nodes], counts) & ~solved.masks[nodes]
+    if agent is not None:
+        masked[:, np.arange(len(counts)) != task.game.agent_index(agent)] = False
+    if action is not None:
+        count = max(counts) if agent is None else counts[task.game.agent_index(agent)]
+        masked[:, :, np.arange(max(counts)) != _action(task, action, count)] = False
+    if not masked.any():
+        return []
+    first = int(np.argmax(masked.any(axis=(1, 2))))
+    node = nodes[first]
+    return [
+        _explain(task, solved, node, i, own, _with_others(solved, node, i, own))
+        for i, own in np.argwhere(masked[first]).tolist()
+    ]
+
+
+def _action(task: Task, given: object, count: int) -> int:
+    numbers = {str(number): number for number in range(count)}
+    numbers |= {name: number for number, name in enumerate(task.game.action_names[:count])}
+    if str(given) not in numbers:
+        raise unknown("action", given, numbers)
+    return numbers[str(given)]
+
+
+def _nodes(
+    task: Task, solved: Synthesis, where: str | None, state: Sequence[int] | None
+) -> np.ndarray:
+    """The nodes that the masks let the team reach and that fit, nearest first."""
+    graph, nodes = solved.graph, solved.reachable.base_node
+    fits = np.ones(graph.state_count, bool)
+    if where is not None:
+        monitor = compile_formula(task, where, solved.limits)
+        letter, (table,) = letter_tables(graph, [monitor])
+        fits &= table[0, letter] != REJECT
+    if state is not None:
+        if len(state) != graph.states.shape[1]:
+            raise InputError(f"A state has {graph.states.shape[1]} fields, not {len(state)}.")
+        fits &= (graph.states == np.array(state)).all(axis=1)
+    nodes = nodes[fits[solved.product.state[nodes]]]
+    if not len(nodes):
+        raise InputError("Under this shield the team never reaches such a state.")
+    return nodes
+
+
+def _with_others(solved: Synthesis, node: int, agent: int, action: int) -> list[int]:
+    """The joint actions with this part, in which the others do what the shield reckons with."""
+    joint = solved.graph.joint_actions
+    fits = solved.product.available[node] & (joint[:, agent] == action)
+    if solved.kind == "contract":
+        others = [solved.masks[node, i, own] for i, own in enumerate(joint.T) if i != agent]
+        boxed = np.all([fits, *others], axis=0)
+        fits = boxed if (boxed & ~solved.regions[0].safe[node]).any() else fits
+    return list(np.flatnonzero(fits).tolist())
+
+
+def _explain(
+    task: Task,
+    solved: Synthesis,
+    node: int,
+    agent: int | None,
+    action: int | tuple[int, ...],
+    joints: list[int],
+) -> Explanation:
+    game, region = task.game, solved.regions[0]
+    if solved.kind == "local" and agent is not None:
+        region = solved.regions[agent]
+        node = solved.own_nodes(region)[node]
+    joint, after, state = region.quickest_loss(node, joints)
+    here = int(region.product.state[node])
+    path, rejecting = region.play_out([(-1, here), (joint, state)], node, after)
+
+    who = None if agent is None else game.agents[agent]
+    names = [game.action_names[a] if game.action_names else str(a) for a in np.ravel(action)]
+    cause = f"{who or 'The team'} may not play {', '.join(names)}: "
+    obligation = owner = None
+    labels: Sequence[str] = ()
+    if rejecting:
+        broken = region.product.monitors[rejecting[0]]
+        obligation, labels = broken.formula, broken.labels
+        owner = {"local": who, "contract": game.agents[rejecting[0]]}.get(solved.kind)
+        what = f"the obligation of {owner}" if owner else "the formula"
+        cause += f"it endangers {what}, {obligation}, which can then be violated"
+    else:
+        cause += "a state that was never explored can then be reached"
+    cause += f" by step {len(path) - 1}."
+    trace = counterexample(cause, game, solved.graph, path, labels)
+    return Explanation(who, action, obligation, owner, trace)
