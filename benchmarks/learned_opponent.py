@@ -15,8 +15,9 @@ from matplotlib.figure import Figure
 
 from shieldwall.api.learning import exact_graph, shield_bundle
 from shieldwall.graph.play import draw_edges
-from shieldwall.infer.learned_opponent import Watching, watched_opponent
-from shieldwall.runtime.budget import next_budget
+from shieldwall.infer.learned_opponent import watched_opponent
+from shieldwall.runtime.budget_rule import next_budget
+from shieldwall.spec.roles import Watching
 from shieldwall.synthesis.risk.bundle import build_bundle
 from shieldwall.tasks.icy_crossing import IcyCrossingSafety
 

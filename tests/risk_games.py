@@ -1,7 +1,5 @@
 """Games for the tests of probabilistic shields, and exact answers about them."""
 
-import copy
-from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 from itertools import product
@@ -9,7 +7,9 @@ from itertools import product
 import numpy as np
 
 from shieldwall.game.joint_graph import EXPANDED, TERMINAL, JointGraph
-from shieldwall.runtime.budget import BudgetStepper, projection
+from shieldwall.runtime.arrays import NUMPY
+from shieldwall.runtime.budget_rule import BudgetLayout, projection
+from shieldwall.runtime.layout import Reading
 from shieldwall.spec.request import Request
 from shieldwall.synthesis.certificate import certified_shield
 from shieldwall.synthesis.certify import certify
@@ -72,8 +72,8 @@ def outcomes(graph, state, joint):
 class Always:
     """Stands for a generator whose every draw is the same."""
 
-    def __init__(self, value):
-        self.random = lambda: value
+    def __init__(self, word):
+        self.integers = lambda end, size, dtype: np.full(size, word, dtype)
 
 
 def strongest_attack(graph, saved, monitor, opponent=None, *, refill=False):
@@ -83,60 +83,61 @@ def strongest_attack(graph, saved, monitor, opponent=None, *, refill=False):
     draws by `opponent[state]`, or joins the attack. `refill` restores the budget at every step,
     which makes the shield a threshold on each action's risk.
     """
-    first = BudgetStepper(saved)
-    known = {}
+    rule, known = BudgetLayout.read(saved), {}
 
-    def fork(stepper):
-        forked = copy.copy(stepper)
-        forked._accounts = [replace(account) for account in stepper._accounts]
-        return forked
+    def reading(state):
+        return Reading(tuple(graph.states[state].tolist()), np.ones((2, 2), bool))
 
-    def executing(stepper, watched, state, steps, action):
+    def risks(memory):
+        return rule.tables[0].row(memory.accounts[0].node, memory.steps_left, NUMPY)
+
+    def executing(memory, watched, state, steps, action):
         def against(theirs):
             total = 0
             for after, chance in outcomes(graph, state, (action, theirs)):
-                forked = fork(stepper)
-                forked.advance((action, theirs), tuple(graph.states[after].tolist()))
-                total += chance * attack(forked, watched, after, steps - 1)
+                later = rule.advance(memory, (action, theirs), reading(after), NUMPY)
+                total += chance * attack(later, watched, after, steps - 1)
             return total
 
         if opponent is None:
             return max(map(against, range(2)))
         return sum(Fraction(p) * against(b) for b, p in enumerate(opponent[state]) if p)
 
-    def projected(stepper, watched, state, steps, weights):
-        account, policy = stepper._accounts[0], np.array([weights, [1.0, 0.0]])
-        keep = Fraction(float(projection(stepper._risks(account), policy[0], account.budget)[0]))
+    def projected(memory, watched, state, steps, weights):
+        policy = np.array([weights, [1.0, 0.0]])
+        keep = Fraction(float(projection(risks(memory), policy[0], memory.accounts[0].budget)[0]))
         total = 0
-        for (proposed, weight), (draw, chance) in product(
-            enumerate(weights), [(1 - 2.0**-53, keep), (0.0, 1 - keep)]
+        for (proposed, weight), (word, chance) in product(
+            enumerate(weights), [(0, keep), (2**32 - 1, 1 - keep)]
         ):
             if weight and chance > 2.0**-53:
-                forked = fork(stepper)
-                action = forked.act((proposed, 0), policy, Always(draw))[0]
-                total += (
-                    Fraction(weight) * chance * executing(forked, watched, state, steps, action)
+                executed, committed = rule.act(
+                    memory, reading(state), (proposed, 0), policy, Always(word), NUMPY
                 )
+                risk = executing(committed, watched, state, steps, int(executed[0]))
+                total += Fraction(weight) * chance * risk
         return total
 
-    def attack(stepper, before, state, steps):
+    def attack(memory, before, state, steps):
+        assert not memory.failed
         watched = monitor.step(before, graph.true_labels(state))
         if watched < 0:
             return 1
         if not steps or graph.kind[state] == TERMINAL:
             return 0
-        account = stepper._accounts[0]
+        (account,) = memory.accounts
         if refill:
-            account.budget = max(saved.claim["bound"], stepper._risks(account).min())
-        key = watched, state, steps, account.node, account.budget, account.spent
+            account = account._replace(budget=max(saved.claim["bound"], risks(memory).min()))
+            memory = memory._replace(accounts=(account,))
+        key = watched, state, steps, int(account.node), float(account.budget), bool(account.spent)
         if key not in known:
             if saved.claim["mode"] == "mask" or account.spent:
-                play, moves = executing, np.flatnonzero(stepper.allowed()[0]).tolist()
+                mask = rule.allowed(memory, reading(state), NUMPY)[0]
+                play, moves = executing, np.flatnonzero(mask).tolist()
             else:
                 play, moves = projected, [[1.0, 0.0], [0.0, 1.0], [0.25, 0.75]]
-            known[key] = max(play(stepper, watched, state, steps, move) for move in moves)
+            known[key] = max(play(memory, watched, state, steps, move) for move in moves)
         return known[key]
 
     start = int(graph.starts[0])
-    first.start(tuple(graph.states[start].tolist()))
-    return attack(first, monitor.initial, start, graph.max_steps)
+    return attack(rule.start(reading(start), 0, NUMPY), monitor.initial, start, graph.max_steps)

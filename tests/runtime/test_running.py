@@ -73,7 +73,7 @@ def test_a_compiled_game_is_stepped_by_its_own_states(tmp_path):
             shield.advance(env.game_state())
     with pytest.raises(sw.ShieldError, match="outside what the shield covers"):
         shield.reset([9] * 12)
-    with pytest.raises(sw.InputError, match="has 2. Give the game's whole state"):
+    with pytest.raises(sw.InputError, match=r"has 2\. Give the game's whole state"):
         shield.reset([0, 0])
     with pytest.raises(sw.InputError, match="made of integers"):
         shield.reset("start")

@@ -1,8 +1,10 @@
 """Checking a saved shield of any kind against a task."""
 
+from pkgutil import resolve_name
+
 from shieldwall.check.verdict import RefutedError, Verdict, require
 from shieldwall.limits import DEFAULT_LIMITS, Limits
-from shieldwall.runtime.form import misfit
+from shieldwall.runtime.layouts import layout_of, misfit
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.spec.task import Task
 
@@ -18,19 +20,10 @@ def _verdict(task: Task, saved: SavedShield, limits: Limits) -> Verdict:
     difference, fault = _difference(task, saved), misfit(saved)
     require(difference is None, f"The shield was saved for {difference}.")
     require(fault is None, f"It is not as shieldwall saves a shield: {fault}.")
-    layout, basis = saved.claim["layout"], saved.claim["basis"]
-    if layout == "table":
-        from shieldwall.check.table import check_table
-
-        verdict = check_table(task, saved, limits)
-    elif layout == "views":
-        from shieldwall.check.views import check_views
-
-        verdict = check_views(task, saved, limits)
-    else:
-        from shieldwall.check.budget import check_budget
-
-        verdict = check_budget(task, saved, limits)
+    checker, basis = layout_of(saved).checker, saved.claim["basis"]
+    verdict: Verdict = (resolve_name(checker) if isinstance(checker, str) else checker)(
+        task, saved, limits
+    )
     require(verdict.valid, verdict.reason)
     require(verdict.basis == basis, f"It claims to be {basis}, but is {verdict.basis}.")
     return verdict

@@ -46,7 +46,7 @@ class JaxEnv:
         self._env, game = env, env.game
         self._places = {a: i for i, a in enumerate(game.agents) if not env.scripted[i]}
         self.agents, self.num_agents = list(self._places), len(self._places)
-        self.profiles = env.shield.profiles
+        self.profiles = env.shield.layout.profiles
         low, high = env.observation_bounds()
         self.observation_spaces = {a: spaces.Box(low, high, dtype=np.float32) for a in self.agents}
         self.action_spaces: dict[str, spaces.Space[Any]] = {

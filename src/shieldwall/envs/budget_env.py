@@ -14,9 +14,11 @@ from shieldwall.errors import InputError, ShieldError
 from shieldwall.game.joint_graph import TERMINAL
 from shieldwall.game.outside import Declared, WrappedEnv, with_features
 from shieldwall.infer.black_box import BlackBox, require_graph_agents
-from shieldwall.runtime.budget import BudgetStepper
-from shieldwall.runtime.running import combinations
-from shieldwall.runtime.stepper import UNKNOWN, Vector, draw_allowed
+from shieldwall.runtime.actions import Vector, combinations, existing_actions
+from shieldwall.runtime.arrays import draw_allowed
+from shieldwall.runtime.budget_rule import BudgetLayout
+from shieldwall.runtime.layout import Reading
+from shieldwall.runtime.stepper import UNKNOWN, Stepper
 from shieldwall.spec.abstraction import letter_of
 from shieldwall.spec.observed import NO_NODE
 from shieldwall.synthesis.risk.agent_bundle import AgentBundle, start_budget
@@ -74,7 +76,11 @@ class BudgetEnv(WrappedEnv):
             claim={"agents": list(graph.agents), "action_counts": list(graph.action_counts)},
             fallback=None if fallback is None else self._for_graph(fallback),
         )
-        self._stepper, self._certain = BudgetStepper(saved), bound == 0 and not self._open
+        self._stepper, self._certain = (
+            Stepper(BudgetLayout.read(saved)),
+            bound == 0 and not self._open,
+        )
+        self._existing, self.fallbacks = existing_actions(graph.action_counts), 0
         self._starts = frozenset(graph.starts.tolist())
         self._node = NO_NODE
         self._successors: dict[tuple[int, int], set[int]] = {}
@@ -84,17 +90,12 @@ class BudgetEnv(WrappedEnv):
         self.possible_agents = list(box.agents)
         self._space = without_mask(env.observation_space(agent))
         for other in box.agents:
-            features = self._stepper.feature_count if other == agent else 0
+            features = 3 if other == agent else 0
             self._declare(
                 other, with_features(without_mask(env.observation_space(other)), features)
             )
         self._masks = np.zeros((len(box.agents), max(box.action_counts)), np.int8)
         self._counted = self._displaced = False
-
-    @property
-    def fallbacks(self) -> int:
-        """The steps so far on which the state was unknown, so that the fallback was forced."""
-        return self._stepper.fallbacks
 
     def reset(
         self, seed: int | None = None, options: Mapping[str, Any] | None = None
@@ -105,7 +106,9 @@ class BudgetEnv(WrappedEnv):
         node = self._locate()
         if not self._open and node not in self._starts:
             raise self._void("no episode of the graph starts")
-        self._stepper.start(self._vectors[node] if node in self._starts else UNKNOWN)
+        self._stepper.start(
+            Reading(self._vectors[node] if node in self._starts else UNKNOWN, self._existing)
+        )
         self.agents = list(self._box.acting)
         return self._show(infos)
 
@@ -127,7 +130,11 @@ class BudgetEnv(WrappedEnv):
             if not self._open and not self._leads(before, executed[self._place], node):
                 raise self._void(f"the graph has no step from {self._nodes.key(before)!r} to it")
             vector = UNKNOWN if node == NO_NODE else self._vectors[node]
-            self._stepper.advance(self._for_graph(executed[self._place]), vector)
+            self.fallbacks -= int(self._stepper.memory.fallbacks)
+            self._stepper.advance(
+                self._for_graph(executed[self._place]), Reading(vector, self._existing)
+            )
+            self.fallbacks += int(self._stepper.memory.fallbacks)
         self.agents = live
         observations, infos = self._show(infos, proposed, executed, violation)
         self.agents = list(box.acting)

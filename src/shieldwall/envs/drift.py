@@ -20,8 +20,8 @@ from shieldwall.game.outside import (
     require_hooks,
     require_same_team,
 )
+from shieldwall.runtime.arrays import draw_allowed
 from shieldwall.runtime.named import NamedModel, model_arrays
-from shieldwall.runtime.stepper import draw_allowed
 
 # The chance that a model with the right probabilities is ever blamed for them.
 FALSE_ALARM = 1e-6

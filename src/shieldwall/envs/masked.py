@@ -9,9 +9,8 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from shieldwall.errors import InputError, ShieldError, unknown
-from shieldwall.runtime.actions import ActionReader, require_seed
+from shieldwall.runtime.actions import ActionReader, Vector, require_seed
 from shieldwall.runtime.draws import Draws
-from shieldwall.runtime.stepper import Vector
 
 Infos = dict[str, dict[str, Any]]
 StepResult = tuple[dict[str, Any], dict[str, float], dict[str, bool], dict[str, bool], Infos]

@@ -55,7 +55,7 @@ class GameEnv(MaskedEnv):
         for agent in self.possible_agents:
             self._declare(agent, spaces.Box(low, high, dtype=np.float32))
         self._packed = PackedGame(env)
-        self.profiles = env.shield.profiles
+        self.profiles = env.shield.layout.profiles
         self._library = Library(self.profiles) if self.profiles else None
         self._episode: bytes | None = None
 

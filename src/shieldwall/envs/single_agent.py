@@ -10,8 +10,8 @@ from pettingzoo import ParallelEnv
 from shieldwall.envs.masked import split_mask, without_mask
 from shieldwall.errors import InputError, ShieldError, unknown
 from shieldwall.game.outside import require_parallel
+from shieldwall.runtime.arrays import draw_allowed
 from shieldwall.runtime.draws import Draws
-from shieldwall.runtime.stepper import draw_allowed
 
 Policy = Callable[[Any, np.ndarray], Any]
 

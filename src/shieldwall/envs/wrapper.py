@@ -21,9 +21,10 @@ from shieldwall.game.outside import (
     with_features,
 )
 from shieldwall.logic.monitor import REJECT, Monitor
-from shieldwall.runtime.running import Tracker, combinations
+from shieldwall.runtime.actions import Vector, combinations
+from shieldwall.runtime.arrays import draw_allowed
+from shieldwall.runtime.running import Tracker
 from shieldwall.runtime.saved import SavedShield, well_formed
-from shieldwall.runtime.stepper import Vector, draw_allowed, keep_or_redraw
 
 
 class ShieldedEnv(WrappedEnv):
@@ -58,9 +59,10 @@ class ShieldedEnv(WrappedEnv):
             _warn_of_opponent(saved.claim.get("opponent"))
         self._certain = not saved.claim.get("bound")
         self.possible_agents = list(env.possible_agents)
+        self._feature_count = 3 * (saved.claim["layout"] == "budget")
         self._seen = {a: without_mask(env.observation_space(a)) for a in self.possible_agents}
         for agent, seen in self._seen.items():
-            self._declare(agent, with_features(seen, tracker.stepper.feature_count))
+            self._declare(agent, with_features(seen, self._feature_count))
         self._watched, self._counted = self._monitor.initial, False
         self._narrowed: np.ndarray | None = None  # the masks, if the environment has its own too
 
@@ -126,11 +128,14 @@ class ShieldedEnv(WrappedEnv):
         if policy is not None and policy[self._narrowed == 0].any():
             # A budget would be charged for a policy other than the one that is played.
             policy = None
-        if self._tracker.stepper.central:
+        if self._tracker.stepper.layout.central:
             joint = self.joint_mask()
             if not joint.any():
                 raise _conflict("the team")
-            return keep_or_redraw(proposed, joint, self._rng), policy
+            if not joint[proposed]:
+                drawn = draw_allowed(joint.ravel(), self._rng)
+                proposed = tuple(map(int, np.unravel_index(drawn, joint.shape)))
+            return proposed, policy
         narrowed = list(proposed)
         for place in map(self._reader.places.__getitem__, self.agents):
             if not self._narrowed[place, proposed[place]]:
@@ -153,8 +158,8 @@ class ShieldedEnv(WrappedEnv):
     ) -> tuple[dict[str, Any], Infos]:
         """The environment's observations and infos, with ours added."""
         stepper, places = self._tracker.stepper, self._reader.places
-        masks, seen, self._narrowed = self._tracker.allowed().astype(np.int8), {}, None
-        features = stepper.features() if stepper.feature_count else None
+        masks, seen, self._narrowed = stepper.allowed().astype(np.int8), {}, None
+        features = stepper.features() if self._feature_count else None
         live, present = list(self.env.agents), [a for a in observations if a in places]
         if live != present and (lost := [agent for agent in live if agent not in present]):
             raise InputError(f"{lost[0]} is in env.agents, but got no observation.")
@@ -188,7 +193,7 @@ class ShieldedEnv(WrappedEnv):
     def joint_mask(self) -> np.ndarray:
         if not self._tracker.running:
             raise InputError("There is no episode yet. Call reset() first.")
-        joint = self._tracker.joint_mask()
+        joint = self._tracker.stepper.allowed_joint()
         if self._narrowed is not None:
             joint &= combinations(self._with_absent_idle(self._narrowed), self._reader.counts)
         return joint

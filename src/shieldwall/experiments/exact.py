@@ -15,9 +15,9 @@ from shieldwall.graph.shared import graph_of
 from shieldwall.learn.program import Weights
 from shieldwall.learn.trainer import Trainer
 from shieldwall.limits import Limits
-from shieldwall.play.budget_shield import BudgetShield
 from shieldwall.play.episode import Episode, ShieldedGame
-from shieldwall.play.shield import Unshielded
+from shieldwall.play.shield import Shield
+from shieldwall.runtime.layout import Unshielded
 
 _PAST_FRONTIER = "episodes go on past a violation, where the graph of this endless game stops"
 
@@ -31,7 +31,7 @@ class Evaluator:
         self._too_large: str | None = None
 
     def __call__(self, weights: Weights) -> Exact:
-        if isinstance(self._trainer.env.shield, Unshielded):
+        if isinstance(self._trainer.env.shield.layout, Unshielded):
             return Exact(trained=self.values(weights, shielded=False), unshielded=None)
         return Exact(
             trained=self.values(weights, shielded=True),
@@ -41,7 +41,8 @@ class Evaluator:
     @cached_property
     def _bare(self) -> ShieldedGame:
         env = self._trainer.env
-        return ShieldedGame(Unshielded(env.game), env.monitor, env.opponents)
+        bare = Unshielded(action_counts=tuple(env.game.action_counts))
+        return ShieldedGame(Shield(env.game, bare), env.monitor, env.opponents)
 
     def values(self, weights: Weights, *, shielded: bool) -> Values:
         env = self._trainer.env if shielded else self._bare
@@ -55,7 +56,7 @@ class Evaluator:
         return policy_values(process, lambda episodes: in_blocks(_policy, fixed, episodes))
 
     def _unfold(self, env: ShieldedGame, profile: int) -> DecisionProcess | str:
-        if isinstance(env.shield, BudgetShield):
+        if env.shield.layout.continuous:
             return "a probabilistic shield's budget is continuous"
         if self._too_large is None:
             try:

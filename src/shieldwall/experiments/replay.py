@@ -10,9 +10,7 @@ import numpy as np
 from shieldwall.experiments.experiment import TrainedRun
 from shieldwall.game.draw import draw_actions
 from shieldwall.logic.monitor import REJECT
-from shieldwall.play.budget_shield import BudgetShield
 from shieldwall.play.episode import Episode, ShieldedGame, require_sound
-from shieldwall.play.table_shield import TableShield
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Frame:
 
 def play(run: TrainedRun, seed: int, steps: int) -> list[Frame]:
     """The final policy's episode from `seed`, to its end or for `steps` steps."""
-    trainer, env = run.experiment.trainer, run.experiment.arm.env
+    trainer, env = run.experiment.trainer, run.experiment.shielded.env
 
     # The shield's tables and the weights are arguments, so that they are not compiled in.
     @jax.jit
@@ -60,8 +58,9 @@ def play(run: TrainedRun, seed: int, steps: int) -> list[Frame]:
 
     def frame(*taken: np.ndarray) -> Frame:
         monitor = None if episode.watched == REJECT else int(episode.watched)
-        state, memory = jax.device_get(episode.state), _memory(env, episode)
-        return Frame(len(frames), state, earned, monitor, memory, *taken)
+        state, memory = jax.device_get((episode.state, episode.memory))
+        notes = tuple(env.shield.layout.notes(memory))
+        return Frame(len(frames), state, earned, monitor, notes, *taken)
 
     while not over and len(frames) < steps:
         masks, after, outcome = jax.device_get(step(env, run.weights, episode, key))
@@ -70,17 +69,3 @@ def play(run: TrainedRun, seed: int, steps: int) -> list[Frame]:
         episode, over = after, bool(outcome.terminated or outcome.truncated)
         earned += float(outcome.rewards.mean())
     return [*frames, frame()]
-
-
-def _memory(env: ShieldedGame, episode: Episode) -> tuple[str, ...]:
-    shield, notes = env.shield, [""] * len(env.game.agents)
-    # A joint shield's only monitor is the global formula's.
-    if isinstance(shield, TableShield) and not shield.central:
-        notes = [f"monitor {state}" for state in np.asarray(episode.memory.monitors)]
-    elif isinstance(shield, BudgetShield):
-        budgets = np.asarray(shield.features(episode.memory))[:, 0]
-        for table, account in zip(shield.tables, episode.memory.accounts, strict=True):
-            for agent in table.agents:
-                note = f"monitor {account.monitor}, budget {budgets[agent]:.3g}"
-                notes[agent] = "unsafe" if account.spent else note
-    return tuple(notes)

@@ -5,9 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt
+from jaxtyping import Array, Float, Int
 
 from shieldwall.game.dtypes import written
+from shieldwall.runtime.arrays import uniform64
 
 _DRAW_BITS = 62
 
@@ -51,12 +52,6 @@ def draw_actions(key: Array, policy: Float[Array, "... actions"]) -> Int[Array, 
         reached = totals >= uniform64(words) * totals[..., -1:]
     reached &= policy > 0
     return jnp.where(reached.any(-1), jnp.argmax(reached, -1), jnp.argmax(policy, -1))
-
-
-def uniform64(words: UInt[Array, "... 2"]) -> Float[Array, " ..."]:
-    """In 64-bit mode, a multiple of 2^-53 in (0, 1]. It is at most p with a chance of at most p."""
-    high, low = words[..., 0].astype(jnp.float64), (words[..., 1] >> 11).astype(jnp.float64)
-    return (high * 2.0**21 + low + 1.0) * 2.0**-53
 
 
 def thresholds(probability: np.ndarray, edge_start: np.ndarray) -> np.ndarray:

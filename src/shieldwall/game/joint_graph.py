@@ -1,6 +1,5 @@
 """The joint transition graph: the only description of a game that the solvers read."""
 
-import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shieldwall.errors import LimitError, unknown
-from shieldwall.limits import MAX_JOINT_ACTIONS
+from shieldwall.errors import unknown
+from shieldwall.runtime.actions import joint_actions as joint_actions
+from shieldwall.runtime.actions import joint_count as joint_count
 
 # The kinds of state. A frontier state's successors are not known: it is never safe.
 EXPANDED, TERMINAL, FRONTIER = 0, 1, 2
@@ -125,25 +125,3 @@ class JointGraph:
                     None if self.probability is None else float(self.probability[edge]),
                     None if self.reward is None else tuple(self.reward[edge].tolist()),
                 )
-
-
-def joint_actions(action_counts: Sequence[int]) -> np.ndarray:
-    """Every joint action, int32 [joint actions, agents], the last agent's changing fastest."""
-    numbers = np.arange(joint_count(action_counts), dtype=np.int32)
-    grid = np.empty((len(numbers), len(action_counts)), np.int32)
-    for agent, count in reversed(list(enumerate(action_counts))):
-        numbers, grid[:, agent] = np.divmod(numbers, count)
-    return grid
-
-
-def joint_count(action_counts: Sequence[int]) -> int:
-    """The number of joint actions, which is refused if they are too many to list."""
-    count = math.prod(map(int, action_counts))
-    if count > MAX_JOINT_ACTIONS:
-        shown = f"{count:,}" if count < 10**15 else f"some 10^{math.log10(count):.0f}"
-        raise LimitError(
-            f"The game is too large to list: its {len(action_counts):,} agents have {shown} joint "
-            f"actions, and the limit is {MAX_JOINT_ACTIONS:,}. Choose a smaller instance, or "
-            "certify from views."
-        )
-    return count

@@ -11,7 +11,7 @@ from shieldwall.envs.masked import Infos, split_mask
 from shieldwall.errors import InputError, unknown
 from shieldwall.game.outside import Declared, checked_reset, own_mask, require_parallel
 from shieldwall.runtime.actions import ActionReader
-from shieldwall.runtime.stepper import draw_allowed
+from shieldwall.runtime.arrays import draw_allowed
 from shieldwall.spec.observed import Moment, Policy
 
 

@@ -44,14 +44,14 @@ def controllers_for(algo: str, env: ShieldedGame) -> Controllers:
             )
         require_joint_table(env.game.action_counts)
         return Centralised()
-    if env.shield.central:
+    if env.shield.layout.central:
         raise InputError(
             f"A joint shield needs one chooser for the whole team, and under {algo} each agent "
             "chooses alone. Use --algo joint-ppo, or --shield contract."
         )
     if all(env.scripted):
         raise InputError("Every agent is scripted, so there is nobody to train.")
-    if _RULES[algo][0] is IQL and len(env.shield.profiles) > 1 and not _shows_memory(env):
+    if _RULES[algo][0] is IQL and len(env.shield.layout.profiles) > 1 and not _shows_memory(env):
         raise InputError(
             f"{algo} replays steps from all profiles, so it must see which one each was under. "
             "Let agents observe the shield's memory, or give a single profile."

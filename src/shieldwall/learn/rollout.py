@@ -134,7 +134,7 @@ def reset_all(env: ShieldedGame, key: Array, count: int, profile: Any) -> Episod
 def start_runner(
     env: ShieldedGame, controllers: Controllers, settings: Settings, key: Array
 ) -> RunnerState:
-    selector = start_selector(max(len(env.shield.profiles), 1))
+    selector = start_selector(max(len(env.shield.layout.profiles), 1))
     selector, profile = choose(selector, settings.envs, _rule(settings))
     returns = jnp.zeros((settings.envs, len(env.game.agents)), jnp.float32)
     episodes = reset_all(env, key, settings.envs, profile)
@@ -167,7 +167,8 @@ def collect(
             rewards=rewards,
             active=~finished(runner.episodes),
             # A risk budget with a horizon is worth nothing after the time limit.
-            terminated=finished(made.after) | (outcome.truncated[:, None] & env.shield.timed),
+            terminated=finished(made.after)
+            | (outcome.truncated[:, None] & env.shield.layout.timed),
             truncated=outcome.truncated[:, None],
             violation=outcome.violation[:, None],
             innocent=(outcome.violation | ~made.after.violated)[:, None],

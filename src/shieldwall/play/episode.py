@@ -109,7 +109,7 @@ class ShieldedGame(eqx.Module):
 
     def failed(self, episode: Episode) -> Bool[Array, ""]:
         """Whether the shield is lost, or promised no violation and there was one."""
-        return self.shield.failed(episode.memory) | (episode.violated & self.shield.certain)
+        return self.shield.failed(episode.memory) | (episode.violated & self.shield.layout.certain)
 
     def step(
         self,

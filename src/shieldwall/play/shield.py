@@ -1,104 +1,155 @@
-"""What every shield offers to compiled code, and the shield that forbids nothing."""
+"""A layout's stepping rule inside compiled code."""
 
-from abc import abstractmethod
-from typing import Any
+from contextlib import AbstractContextManager
+from dataclasses import fields, is_dataclass
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from shieldwall.game.game import Game
-from shieldwall.game.joint_graph import joint_actions
+from shieldwall.errors import InputError
+from shieldwall.game.game import Game, flatten
+from shieldwall.runtime.arrays import Arrays
+from shieldwall.runtime.layout import Layout
 
 
-class Shield(eqx.Module):
-    """A shield for one environment, as pure functions of an explicit memory.
+class _JaxArrays(Arrays):
+    """JAX rounds float64 arguments to float32 unless the whole program is in 64-bit mode."""
 
-    An episode calls `start`, then `allowed`, `act` and `advance` at every step. Whoever runs it
-    must raise `ShieldError` once `failed` holds: from then on the masks mean nothing.
-    """
+    module = jnp
 
-    game: Game[Any] = eqx.field(static=True)
+    def wide(self) -> AbstractContextManager[Any]:
+        return jax.enable_x64(True)
 
-    @property
-    def central(self) -> bool:
-        """Whether only `allowed_joint` is safe to choose from, and `allowed` is not."""
-        return False
+    def load(self, stored: Any) -> Any:
+        return jax.lax.bitcast_convert_type(stored, jnp.float64)
 
-    @property
-    def certain(self) -> bool:
-        """Whether it promises that the formula is never violated."""
-        return False
+    def store(self, values: Any) -> Any:
+        if isinstance(values, float | np.ndarray):
+            return jnp.asarray(np.array(values, np.float64)[..., None].view(np.uint32))
+        return jax.lax.bitcast_convert_type(values.astype(jnp.float64), jnp.uint32)
 
-    @property
-    def timed(self) -> bool:
-        """Whether its memory runs out with the episode, so that no value lies past the limit."""
-        return False
+    def bits(self, key: Any, count: int) -> Any:
+        return jax.random.bits(key, (count,), jnp.uint32)
 
-    @property
-    def profiles(self) -> tuple[str, ...]:
-        """The names of the profiles that `start` chooses among, if there is a choice."""
-        return ()
-
-    @abstractmethod
-    def start(self, state: Any, profile: Any = 0) -> Any:
-        """The memory at the start of an episode."""
-
-    @abstractmethod
-    def allowed(self, memory: Any, state: Any) -> Bool[Array, "agents actions"]:
-        """Each agent's mask: available actions only, and at least one unless `failed`."""
-
-    @abstractmethod
-    def advance(self, memory: Any, executed: Int[Array, " agents"], state: Any) -> Any:
-        """The memory after `executed` led to `state`."""
-
-    @abstractmethod
-    def failed(self, memory: Any) -> Bool[Array, ""]:
-        """Whether the episode has left what the shield knows."""
-
-    def allowed_joint(self, memory: Any, state: Any) -> Bool[Array, " joint_actions"]:
-        masks, joint = self.allowed(memory, state), joint_actions(self.game.action_counts)
-        return jnp.stack([mask[own] for mask, own in zip(masks, joint.T, strict=True)]).all(0)
-
-    def act(
-        self,
-        memory: Any,
-        state: Any,
-        proposed: Int[Array, " agents"],
-        policy: Float[Array, "agents actions"] | None,
-        key: Array,
-    ) -> tuple[Int[Array, " agents"], Any]:
-        """The actions to execute, and the memory once committed to them.
-
-        `policy` is the distribution that `proposed` was drawn from, or None for a certain choice.
-        Here, a forbidden action gives way to one drawn evenly from the agent's mask.
-        """
-        masks = self.allowed(memory, state)
+    def keep_or_draw(self, key: Any, masks: Any, proposed: Any) -> Any:
         fine = (masks & (jnp.arange(masks.shape[1])[None] == proposed[:, None])).any(-1)
-        return jnp.where(fine, proposed, draw_evenly(key, masks)), memory
+        return jnp.where(fine, proposed, draw_evenly(key, masks))
 
-    def features(self, memory: Any) -> Float[Array, "agents features"]:
-        """What the agents observe of the memory, each feature between 0 and 1."""
-        return jnp.zeros((len(self.game.agents), 0), jnp.float32)
+    def find(self, lookup: Any, vector: Any) -> Any:
+        begin = jnp.asarray(lookup.first)[lookup.bucket(vector)]
+        near = jax.lax.dynamic_slice_in_dim(lookup.rows, begin, lookup.width)
+        numbers = jax.lax.dynamic_slice_in_dim(lookup.number, begin, lookup.width)
+        return jnp.max(jnp.where((near == vector[None]).all(axis=1), numbers, -1))
 
 
-class Unshielded(Shield):
-    """Allows whatever the rules do."""
-
-    def start(self, state: Any, profile: Any = 0) -> tuple[()]:
-        return ()
-
-    def allowed(self, memory: Any, state: Any) -> Bool[Array, "agents actions"]:
-        return self.game.available(state)
-
-    def advance(self, memory: Any, executed: Int[Array, " agents"], state: Any) -> tuple[()]:
-        return ()
-
-    def failed(self, memory: Any) -> Bool[Array, ""]:
-        return jnp.zeros((), bool)
+JAX = _JaxArrays()
 
 
 def draw_evenly(key: Array, masks: Bool[Array, "... actions"]) -> Int[Array, " ..."]:
     """One true entry of each mask."""
     return jnp.argmax(jnp.where(masks, jax.random.uniform(key, masks.shape), -1.0), axis=-1)
+
+
+class Shield(eqx.Module):
+    """A `Layout` on the states of a game. Its tables are leaves, so they are not compiled in."""
+
+    game: Game[Any] = eqx.field(static=True)
+    form: Any = eqx.field(static=True)
+    tables: tuple[Array, ...]
+
+    def __init__(self, game: Game[Any], layout: Layout) -> None:
+        if layout.action_counts != tuple(game.action_counts) or (
+            layout.fields is not None and layout.fields != len(game.field_bounds[0])
+        ):
+            raise InputError("The saved shield was built for a game with other states or actions.")
+        arrays: dict[int, np.ndarray] = {}
+        self.game, self.form = game, _form(layout, arrays)
+        self.tables = tuple(
+            JAX.store(array) if array.dtype == np.float64 else jnp.asarray(array)
+            for array in arrays.values()
+        )
+
+    @property
+    def layout(self) -> Layout:
+        return _filled(self.form, self.tables)
+
+    def start(self, state: Any, profile: Any = 0) -> Any:
+        return self.layout.start(self._reading(state), profile, JAX)
+
+    def allowed(self, memory: Any, state: Any) -> Bool[Array, "agents actions"]:
+        return self.layout.allowed(memory, self._reading(state), JAX)
+
+    def allowed_joint(self, memory: Any, state: Any) -> Bool[Array, " joint_actions"]:
+        return self.layout.allowed_joint(memory, self._reading(state), JAX)
+
+    def act(self, memory: Any, state: Any, proposed: Array, policy: Any, key: Array) -> Any:
+        return self.layout.act(memory, self._reading(state), proposed, policy, key, JAX)
+
+    def advance(self, memory: Any, executed: Int[Array, " agents"], state: Any) -> Any:
+        return self.layout.advance(memory, executed, self._reading(state), JAX)
+
+    def failed(self, memory: Any) -> Bool[Array, ""]:
+        return self.layout.failed(memory, JAX)
+
+    def features(self, memory: Any) -> Float[Array, "agents features"]:
+        return self.layout.features(memory, JAX)
+
+    def _reading(self, state: Any) -> Any:
+        return _Reading(self.game, state)
+
+
+class _Reading:
+    """A `Reading` whose parts are traced only if the rule reads them."""
+
+    def __init__(self, game: Game[Any], state: Any) -> None:
+        self._parts = {
+            "state": lambda: flatten(state),
+            "available": lambda: game.available(state),
+            "terminal": lambda: game.terminal(state),
+            "finished": lambda: game.finished(state),
+            "observations": lambda: game.observe(state, jnp.int32(0)),
+        }
+
+    def __getattr__(self, name: str) -> Any:
+        return vars(self).setdefault(name, self._parts[name]())
+
+
+class _Slot(NamedTuple):
+    table: int
+
+
+class _Parts(NamedTuple):
+    """A tuple or a dataclass, taken apart. Equal ones share compiled code."""
+
+    kind: type
+    parts: tuple[Any, ...]
+
+
+def _form(value: Any, arrays: dict[int, np.ndarray]) -> Any:
+    """`value` with a slot for each array. The arrays are collected, each once."""
+    if isinstance(value, np.ndarray):
+        arrays[id(value)] = value
+        return _Slot(list(arrays).index(id(value)))
+    if is_dataclass(value):
+        parts = tuple(_form(getattr(value, field.name), arrays) for field in fields(value))
+    elif type(value) is tuple:
+        parts = tuple(_form(part, arrays) for part in value)
+    else:
+        return value
+    by_identity = type(value).__eq__ is object.__eq__
+    if by_identity or any(isinstance(part, _Slot | _Parts) for part in parts):
+        return _Parts(type(value), parts)
+    return value
+
+
+def _filled(form: Any, tables: tuple[Array, ...]) -> Any:
+    if not isinstance(form, _Parts):
+        return tables[form.table] if isinstance(form, _Slot) else form
+    parts = tuple(_filled(part, tables) for part in form.parts)
+    if form.kind is tuple:
+        return parts
+    return form.kind(**{f.name: part for f, part in zip(fields(form.kind), parts, strict=True)})

@@ -1,16 +1,62 @@
-"""Reading the actions and seeds that a trainer hands over."""
+"""Joint actions, and reading the actions and seeds that a trainer hands over."""
 
+import functools
+import math
 from collections.abc import Mapping, Sequence
 from operator import index
 from typing import Any
 
 import numpy as np
 
-from shieldwall.errors import InputError, unknown
-from shieldwall.runtime.stepper import Vector
+from shieldwall.errors import InputError, LimitError, unknown
+from shieldwall.limits import MAX_JOINT_ACTIONS
+
+Vector = tuple[int, ...]
 
 # float32 softmax outputs sum to one only this closely.
 _SUM_TOLERANCE = 1e-4
+
+
+def joint_actions(action_counts: Sequence[int]) -> np.ndarray:
+    """Every joint action, int32 [joint actions, agents], the last agent's changing fastest."""
+    numbers = np.arange(joint_count(action_counts), dtype=np.int32)
+    grid = np.empty((len(numbers), len(action_counts)), np.int32)
+    for agent, count in reversed(list(enumerate(action_counts))):
+        numbers, grid[:, agent] = np.divmod(numbers, count)
+    return grid
+
+
+def joint_count(action_counts: Sequence[int]) -> int:
+    """The number of joint actions, which is refused if they are too many to list."""
+    count = math.prod(map(int, action_counts))
+    if count > MAX_JOINT_ACTIONS:
+        shown = f"{count:,}" if count < 10**15 else f"some 10^{math.log10(count):.0f}"
+        raise LimitError(
+            f"The game is too large to list: its {len(action_counts):,} agents have {shown} joint "
+            f"actions, and the limit is {MAX_JOINT_ACTIONS:,}. Choose a smaller instance, or "
+            "certify from views."
+        )
+    return count
+
+
+def existing_actions(counts: Vector) -> np.ndarray:
+    """bool [agents, actions]: those that each agent has at all."""
+    return np.arange(max(counts)) < np.array(counts)[:, None]
+
+
+def own_masks(joint_masks: np.ndarray, counts: Vector) -> np.ndarray:
+    """bool [nodes, agents, actions]: the actions that are part of some allowed joint action."""
+    own = np.zeros((len(joint_masks), len(counts), max(counts)), bool)
+    for agent, count in enumerate(counts):
+        shape = len(own), math.prod(counts[:agent]), count, math.prod(counts[agent + 1 :])
+        own[:, agent, :count] = joint_masks.reshape(shape).any(axis=(1, 3))
+    return own
+
+
+def combinations(masks: np.ndarray, counts: Vector) -> np.ndarray:
+    """bool, with an axis for each agent: the joint actions within masks [agents, actions]."""
+    own = [mask[:count] for mask, count in zip(masks, counts, strict=True)]
+    return np.array(functools.reduce(np.logical_and.outer, own), bool)
 
 
 def require_seed(seed: Any) -> None:

@@ -1,9 +1,4 @@
-"""Risk budgets: the saved form of a probabilistic shield, and stepping it with numpy alone.
-
-Each episode starts with the bound as its budget r. A step commits to a cost m <= r, which bounds
-the expected risk V of the next node, and the budget becomes V + (r - m) / (1 - m) * (1 - V). Its
-expectation never grows, and it is 1 at a violation, so one has a chance of at most the bound.
-"""
+"""Risk budgets: the saved form of a probabilistic shield."""
 
 import math
 from collections.abc import Mapping
@@ -13,15 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from shieldwall.errors import ShieldError
+from shieldwall.runtime.form import AGENTS, NULL, array_misfit, claim_misfit
 from shieldwall.runtime.saved import SavedShield, well_formed
-from shieldwall.runtime.stepper import Stepper, Vector, draw_allowed
 from shieldwall.runtime.table import require_integers
 
 MODES = ("mask", "projection")
-FEATURE_COUNT = 3
-# Scaling by this undoes more than the seven roundings of any formula below could gain.
-ROUND_DOWN = 1.0 - 2.0**-49
+_CLAIM = {
+    "formula": (str, NULL),
+    "bound": (int, float),
+    "horizon": (int, NULL),
+    "mode": str,
+    "budgets": [{"agents": AGENTS, "formula": (str, NULL)}],
+    "opponent": {"name": str, "agents": AGENTS},
+    "fallback": (list, NULL),
+    "confidence": (int, float),
+    "assumptions": [str],
+}
 
 
 def node_table(nodes: np.ndarray, states: int, monitor_states: int) -> np.ndarray:
@@ -167,167 +169,12 @@ def _table(claim: Mapping[str, Any], arrays: Mapping[str, np.ndarray], index: in
     )
 
 
-def next_budget(budget: Any, cost: Any, value: Any, xp: Any = np) -> Any:
-    """The budget after a step of `cost` led to a node of risk `value`, rounded down.
-
-    This and `projection` take float64 from the array module `xp`: numpy, or JAX in 64-bit mode.
-    """
-    spare = (budget - cost) / xp.where(cost < 1, 1 - cost, 1.0)
-    return xp.where(budget < 1, xp.maximum(value, (value + spare * (1 - value)) * ROUND_DOWN), 1.0)
-
-
-def projection(risks: Any, weights: Any, budget: Any, xp: Any = np) -> tuple[Any, Any]:
-    """The chance of keeping an action drawn by `weights`, and the cost of doing so.
-
-    If it is not kept, or is not offered, the safest action is executed.
-    """
-    safest = risks.min()
-    played = xp.where((weights > 0) & (risks <= 1), risks, safest)
-    # The margin covers the rounding of this mean, and that of a draw with 53 bits.
-    margin = (len(risks) + 4) ** 2 * 2.0**-52 * played.max()
-    cost = xp.clip((weights * played).sum() / weights.sum() + margin, safest, played.max())
-    keep = (budget - safest) / xp.where(cost > safest, cost - safest, 1.0) * ROUND_DOWN
-    return xp.where(cost <= budget, 1.0, keep), xp.minimum(cost, budget)
-
-
-def budget_features(budget: Any, time_left: Any, xp: Any = np) -> Any:
-    """The budget; its logarithm, from 0 at 1e-6 to 1 at 1; and the share of the horizon left."""
-    return xp.stack([budget, 1 + xp.log10(xp.maximum(budget, 1e-6)) / 6, time_left]).clip(0, 1)
-
-
-@dataclass
-class _Account:
-    """One budget during an episode."""
-
-    table: BudgetTable
-    own: np.ndarray
-    node: int = -1
-    budget: float = 1.0
-    cost: float | None = None  # what a projection has committed to
-    spent: bool = False  # the episode has been unsafe, or has left the known states
-
-
-class BudgetStepper(Stepper):
-    """Steps a saved probabilistic shield. Agents without a budget may play any action.
-
-    Attributes:
-        fallbacks: The steps so far, over all episodes, on which the fallback action was forced.
-    """
-
-    def __init__(self, saved: SavedShield) -> None:
-        self.budgets = budgets = Budgets.from_saved(saved)
-        self._index = {tuple(state): i for i, state in enumerate(budgets.states.tolist())}
-        self._accounts = [_Account(table, budgets.own_actions(table)) for table in budgets.tables]
-        self._steps = self.fallbacks = 0
-        self._exists = np.arange(max(budgets.action_counts)) < np.c_[list(budgets.action_counts)]
-        self.central = any(len(table.agents) > 1 for table in budgets.tables)
-        self.feature_count, self.fields = FEATURE_COUNT, budgets.states.shape[1]
-
-    def start(self, state: Vector) -> None:
-        self._steps = self.budgets.horizon or 1
-        for account in self._accounts:
-            account.budget, account.cost, account.spent = self.budgets.bound, None, False
-            value = self._enter(account, 0, state)
-            if value > account.budget and account.node >= 0:
-                raise ShieldError(
-                    f"The episode starts in {state}, whose least risk is {value:.7g}: "
-                    f"above the bound {account.budget:g}."
-                )
-            account.budget = max(account.budget, value)
-
-    def _enter(self, account: _Account, monitor: int, state: Vector) -> float:
-        account.node = account.table.node(monitor, self._index.get(state, -1))
-        if account.node < 0 and not account.spent and self.budgets.fallback is None:
-            raise ShieldError(
-                f"The shield's model did not foresee the state {state}, so the guarantee is void. "
-                "Was the shield built for other rules or parameters?"
-            )
-        account.spent |= account.table.unsafe(account.node)
-        return 1.0 if account.spent else account.table.value(account.node, self._steps)
-
-    def _risks(self, account: _Account) -> np.ndarray:
-        if account.node < 0:
-            return np.full(len(account.own), np.inf)
-        return account.table.risks[max(self._steps - 1, 0), account.node]
-
-    def _offered(self, account: _Account) -> np.ndarray:
-        return self._risks(account) <= 1
-
-    def _mask(self, account: _Account) -> np.ndarray:
-        """bool [the table's actions]."""
-        risks, fallback = self._risks(account), self.budgets.fallback
-        if risks.min() > 1 and fallback is not None:
-            return (account.own == [fallback[agent] for agent in account.table.agents]).all(axis=1)
-        if account.spent:
-            return risks == risks.min()
-        return risks <= (1.0 if self.budgets.mode == "projection" else account.budget)
-
-    def allowed(self) -> np.ndarray:
-        masks = self._exists.copy()
-        for account in self._accounts:
-            agents = list(account.table.agents)
-            masks[agents] = False
-            masks[agents, account.own[self._mask(account)]] = True
-        return masks
-
-    def allowed_joint(self) -> np.ndarray:
-        counts = self.budgets.action_counts
-        joint = np.indices(counts).reshape(len(counts), -1)
-        masks = [self._mask(account)[self._action(account, joint)] for account in self._accounts]
-        return np.logical_and.reduce(masks)
-
-    def _action(self, account: _Account, joint: Any) -> Any:
-        agents, counts = account.table.agents, self.budgets.action_counts
-        return np.ravel_multi_index([joint[i] for i in agents], [counts[i] for i in agents])
-
-    def act(self, proposed: Vector, policy: np.ndarray | None, rng: np.random.Generator) -> Vector:
-        executed = np.array(proposed)
-        for account in self._accounts:
-            agents, action = list(account.table.agents), self._action(account, proposed)
-            mask, risks = self._mask(account), self._risks(account)
-            if self.budgets.mode == "projection" and not account.spent:
-                weights = 1.0 * (np.arange(len(mask)) == action)
-                if policy is not None:
-                    weights = policy[agents, account.own].prod(axis=1)
-                keep, cost = projection(risks, weights, account.budget)
-                account.cost = float(cost)
-                if not (mask[action] and weights[action] > 0 and 1.0 - rng.random() <= keep):
-                    action = risks.argmin()
-            elif not mask[action]:
-                action = draw_allowed(mask, rng)
-            executed[agents] = account.own[action]
-        return tuple(executed.tolist())
-
-    def advance(self, executed: Vector, state: Vector) -> None:
-        if not self._steps:
-            raise ShieldError(f"The episode outlasts the horizon of {self.budgets.horizon} steps.")
-        lost = any(not self._offered(account).any() for account in self._accounts)
-        self.fallbacks += lost and self.budgets.fallback is not None
-        costs = [
-            self._risks(account)[self._action(account, executed)]
-            if account.cost is None
-            else account.cost
-            for account in self._accounts
-        ]
-        self._steps -= self.budgets.horizon is not None
-        for account, cost in zip(self._accounts, costs, strict=True):
-            if cost > account.budget and not account.spent:
-                raise ShieldError(f"The actions {executed} cost more than the remaining budget.")
-            monitor = account.table.nodes.item(account.node, 1) if account.node >= 0 else 0
-            value = self._enter(account, monitor, state)
-            account.cost = None
-            account.budget = (
-                1.0 if account.spent else float(next_budget(account.budget, cost, value))
-            )
-
-    def features(self) -> np.ndarray:
-        features = np.zeros((len(self._exists), FEATURE_COUNT), np.float32)
-        for account in self._accounts:
-            features[list(account.table.agents)] = budget_features(
-                account.budget, self._steps / (self.budgets.horizon or 1)
-            )
-        return features
-
-
-def stepper(saved: SavedShield) -> Stepper:
-    return BudgetStepper(saved)
+def budget_misfit(saved: SavedShield) -> str | None:
+    if fault := claim_misfit(saved.claim, _CLAIM):
+        return fault
+    models = {"opponent_weights", "opponent_intervals"} & saved.arrays.keys()
+    if len(models) > 1:
+        raise ValueError("its opponent has two models")
+    names = [f"budget_{i}_{part}" for i in range(len(saved.claim["budgets"])) for part in _ARRAYS]
+    modelled = saved.claim["opponent"]["agents"]
+    return array_misfit(saved, ["states", *names, *(models if modelled else ())])

@@ -1,21 +1,27 @@
-"""An exact index of integer vectors, for compiled code."""
+"""An exact index of integer vectors."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
 
 
-class Lookup(eqx.Module):
-    """Finds a vector among the rows of a matrix. A hash narrows the search; equality decides."""
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """For `xp.find`. In compiled code a hash narrows the search; equality decides.
 
-    first: Int[Array, " buckets"]
-    rows: Int[Array, "padded fields"]  # ordered by bucket
-    number: Int[Array, " padded"]
-    width: int = eqx.field(static=True)  # at least the size of the largest bucket
+    Attributes:
+        first: int32 [buckets]: where each begins in `rows`.
+        rows: [padded, fields], ordered by bucket.
+        number: int32 [padded]: each row's place in the matrix that was given.
+        width: At least the size of the largest bucket.
+    """
+
+    first: Any
+    rows: Any
+    number: Any
+    width: int
 
     @classmethod
     def of(cls, rows: np.ndarray) -> "Lookup":
@@ -25,15 +31,14 @@ class Lookup(eqx.Module):
         width = max(8, int(sizes.max()))
         # The padding repeats a real row with its own number, so it can match nothing else.
         order = np.pad(np.argsort(bucket), (0, width), mode="edge").astype(np.int32)
-        first = (np.cumsum(sizes) - sizes).astype(np.int32)
-        return cls(jnp.asarray(first), jnp.asarray(rows[order]), jnp.asarray(order), width)
+        return cls((np.cumsum(sizes) - sizes).astype(np.int32), rows[order], order, width)
 
-    def find(self, vector: Int[Array, " fields"]) -> Int[Array, ""]:
-        """The number of the row that equals `vector`, or -1."""
-        begin = self.first[_bucket(vector, len(self.first))]
-        near = jax.lax.dynamic_slice_in_dim(self.rows, begin, self.width)
-        numbers = jax.lax.dynamic_slice_in_dim(self.number, begin, self.width)
-        return jnp.max(jnp.where((near == vector[None]).all(axis=1), numbers, -1))
+    def bucket(self, vector: Any) -> Any:
+        return _bucket(vector, len(self.first))
+
+    @cached_property
+    def numbers(self) -> dict[tuple[int, ...], int]:
+        return dict(zip(map(tuple, self.rows.tolist()), self.number.tolist(), strict=True))
 
 
 def _bucket(vectors: Any, buckets: int) -> Any:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from shieldwall.errors import InputError
+from shieldwall.runtime.actions import Vector
 from shieldwall.runtime.saved import SavedShield, well_formed
-from shieldwall.runtime.stepper import Vector
 from shieldwall.runtime.table import require_integers
 
 _PREFIX = "model/"

@@ -55,6 +55,9 @@ class Projection:
                 raise ValueError(f"line {number} of its projection is malformed")
         if not all(type(line) is int and 0 <= line < len(self.program) for line in self.outputs):
             raise ValueError("its projection lacks a line")
+        # JSON gives lists, and compiled code is keyed by a projection's hash.
+        object.__setattr__(self, "program", tuple(map(tuple, self.program)))
+        object.__setattr__(self, "outputs", tuple(self.outputs))
 
     def keys(self, states: Any, xp: Any = np) -> Any:
         """int32 [..., views] for int32 `states` [..., fields]."""

@@ -1,10 +1,9 @@
 """A saved shield in deployment. Nothing here imports JAX or numba."""
 
 import dataclasses
-import functools
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,20 +11,19 @@ from typing import Any
 import numpy as np
 
 from shieldwall.errors import InputError, ShieldError
-from shieldwall.runtime import budget, views
-from shieldwall.runtime.actions import ActionReader, require_seed
+from shieldwall.runtime.actions import (
+    ActionReader,
+    Vector,
+    existing_actions,
+    own_masks,
+    require_seed,
+)
 from shieldwall.runtime.draws import Draws
-from shieldwall.runtime.form import misfit
+from shieldwall.runtime.layout import Reading
+from shieldwall.runtime.layouts import misfit, read_layout
 from shieldwall.runtime.named import NamedModel, has_model
-from shieldwall.runtime.saved import SavedShield, well_formed
-from shieldwall.runtime.stepper import UNKNOWN, Stepper, Vector, draw_allowed
-from shieldwall.runtime.table_stepper import TableStepper, own_masks
-
-_STEPPERS: dict[str, Callable[[SavedShield], Stepper]] = {
-    "table": TableStepper,
-    "budget": budget.stepper,
-    "views": views.stepper,
-}
+from shieldwall.runtime.saved import SavedShield
+from shieldwall.runtime.stepper import UNKNOWN, Stepper
 
 
 class Tracker:
@@ -37,14 +35,12 @@ class Tracker:
     def __init__(self, saved: SavedShield) -> None:
         if fault := misfit(saved):
             raise InputError(f"The saved shield is damaged: {fault}.")
-        with well_formed():
-            layout = saved.claim["layout"]
-            self.counts: Vector = tuple(saved.claim["action_counts"])
-            self.stepper = _STEPPERS[layout](saved)
+        self.stepper = Stepper(read_layout([saved]))
+        self.counts: Vector = self.stepper.layout.action_counts
         self.model = NamedModel(saved.arrays, self.counts) if has_model(saved) else None
         self._complete = saved.claim.get("fallback") is None
-        # A risk budget knows nothing of what the rules offer to agents that it does not shield.
-        self._ignores_rules = layout == "budget" and self._complete
+        self._existing = existing_actions(self.counts)
+        self._readings = {-1: Reading(UNKNOWN, self._existing)}
         self._state: Any = None
         self._number = -1
         self._foreseen: Collection[int] = ()
@@ -54,26 +50,10 @@ class Tracker:
         self._foreseen = self.model.starts if self.model else ()
         self._move(None, state)
 
-    def allowed(self) -> np.ndarray:
-        """bool [agents, actions]. Callers do not write to it."""
-        masks, offered = self.stepper.allowed(), self._offered()
-        return masks if offered is None else masks & own_masks(offered[None], self.counts)[0]
-
-    def _offered(self) -> np.ndarray | None:
-        """The state's joint actions, if it lacks some that the stepper may allow."""
-        if not self._ignores_rules or self.model is None:
-            return None
-        offered = self.model.offered(self._number)
-        return offered if offered.any() and not offered.all() else None
-
     def act(self, proposed: Vector, policy: np.ndarray | None, rng: np.random.Generator) -> Vector:
         executed = self.stepper.act(proposed, policy, rng)
         if self.model is not None and self._complete:
             self._foreseen = self.model.successors(self._number, executed)
-            if not self._foreseen and self._offered() is not None:
-                own = zip(executed, self.allowed(), strict=True)
-                executed = tuple(a if mask[a] else draw_allowed(mask, rng) for a, mask in own)
-                self._foreseen = self.model.successors(self._number, executed)
             if not self._foreseen:
                 self.running = False
                 raise ShieldError(
@@ -88,11 +68,11 @@ class Tracker:
     def _move(self, executed: Vector | None, state: Any) -> None:
         self.running = False
         try:
-            vector = self._vector(state)
+            reading = self._reading(state)
             if executed is None:
-                self.stepper.start(vector)
+                self.stepper.start(reading)
             else:
-                self.stepper.advance(executed, vector)
+                self.stepper.advance(executed, reading)
         except ShieldError as error:
             step = "The episode began in"
             if executed is not None:
@@ -100,31 +80,25 @@ class Tracker:
             raise ShieldError(f"{step} {state!r}. {error}") from None
         self._state, self.running = state, True
 
-    def _vector(self, state: Any) -> Vector:
+    def _reading(self, state: Any) -> Reading:
         if self.model is None:
-            vector = _flattened(state)
-            if len(vector) != self.stepper.fields:
+            vector, fields = _flattened(state), self.stepper.layout.fields
+            if fields not in (None, len(vector)):
                 raise InputError(
-                    f"This shield's states have {self.stepper.fields} numbers, and {state!r} has "
+                    f"This shield's states have {fields} numbers, and {state!r} has "
                     f"{len(vector)}. Give the game's whole state, not an observation."
                 )
-            return vector
+            return Reading(vector, self._existing)
         self._number = number = self.model.number(state)
         if self._complete and number not in self._foreseen:
             raise ShieldError("The model did not foresee that, so the guarantee is void.")
-        return UNKNOWN if number < 0 else self.model.vectors[number]
-
-    def joint_mask(self) -> np.ndarray:
-        if not self.stepper.central:
-            return combinations(self.allowed(), self.counts)
-        joint, offered = self.stepper.allowed_joint().reshape(self.counts), self._offered()
-        return joint.copy() if offered is None else joint & offered
-
-
-def combinations(masks: np.ndarray, counts: Vector) -> np.ndarray:
-    """bool, with an axis for each agent: the joint actions within masks [agents, actions]."""
-    own = [mask[:count] for mask, count in zip(masks, counts, strict=True)]
-    return np.array(functools.reduce(np.logical_and.outer, own), bool)
+        if number not in self._readings:
+            offered, available = self.model.offered(number), self._existing
+            # A learned model does not know what the rules offer, and an end offers nothing.
+            if self._complete and offered.any() and not offered.all():
+                available = own_masks(offered[None], self.counts)[0]
+            self._readings[number] = Reading(self.model.vectors[number], available)
+        return self._readings[number]
 
 
 def _flattened(state: Any) -> Vector:
@@ -185,14 +159,12 @@ class RunningShield:
 
     def masks(self) -> dict[str, np.ndarray]:
         """Each agent's int8 mask. Under a joint shield, choose from `joint_mask` instead."""
-        self._stepper()
-        masks = self._tracker.allowed().astype(np.int8)
+        masks = self._stepper().allowed().astype(np.int8)
         return {a: masks[i, : self._tracker.counts[i]] for i, a in enumerate(self.agents)}
 
     def joint_mask(self) -> np.ndarray:
         """The allowed joint actions: bool, with an axis for each agent."""
-        self._stepper()
-        return self._tracker.joint_mask()
+        return self._stepper().allowed_joint()
 
     def features(self) -> dict[str, np.ndarray]:
         """What each agent observes of the shield in training, such as its risk budget."""

@@ -1,72 +1,98 @@
-"""What every layout of saved shield offers to code that has numpy alone."""
+"""Running a layout's stepping rule with numpy, one episode at a time."""
 
-from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-Vector = tuple[int, ...]
+from shieldwall.errors import ShieldError
+from shieldwall.runtime.actions import Vector, combinations
+from shieldwall.runtime.arrays import NUMPY
+from shieldwall.runtime.layout import Layout, Reading
 
 # Stands for a state that the shield's model has no number for. No table lists it.
 UNKNOWN: Vector = (-1,)
 
 
-class Stepper(ABC):
-    """One episode at a time under one shield, on flattened states. It keeps its own memory.
+@dataclass(slots=True, eq=False)
+class _Position:
+    """A memory, with what has been worked out for it."""
 
-    An episode calls `start`, then `allowed`, `act` and `advance` at every step. `start` and
-    `advance` raise `ShieldError` on a state that the shield cannot vouch for.
+    memory: Any
+    reading: Reading
+    masks: np.ndarray
+    joint: np.ndarray | None
 
-    Attributes:
-        central: Whether only `allowed_joint` is safe to choose from, and `allowed` is not.
-        feature_count: The width of `features`.
-        fields: The length of a state.
+
+class Stepper:
+    """Keeps a layout's memory, and raises `ShieldError` where it fails.
+
+    An episode calls `start`, then `act` and `advance` at every step.
     """
 
-    central: bool = False
-    feature_count: int = 0
-    fields: int
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        # For a tabular layout: each position, and the steps between them that have occurred.
+        self._positions: dict[Any, _Position] = {}
+        self._steps: dict[tuple[_Position | None, Vector], _Position] = {}
 
-    @abstractmethod
-    def start(self, state: Vector) -> None:
-        """Begin an episode."""
+    def start(self, reading: Reading) -> None:
+        self._move(None, (), reading)
 
-    @abstractmethod
+    def advance(self, executed: Vector, reading: Reading) -> None:
+        self._move(self._at, executed, reading)
+
+    def _move(self, before: _Position | None, executed: Vector, reading: Reading) -> None:
+        layout = self.layout
+        if layout.tabular and (known := self._steps.get((before, reading.state))):
+            self._at = known
+            return
+        if any(not -(2**31) <= number < 2**31 for number in reading.state or ()):
+            raise ShieldError("That is outside what the shield covers: it reads 32-bit numbers.")
+        if before is None:
+            memory = layout.start(reading, 0, NUMPY)
+        else:
+            memory = layout.advance(before.memory, np.array(executed, np.int32), reading, NUMPY)
+        if layout.failed(memory, NUMPY):
+            raise ShieldError(layout.failure(before and before.memory, memory))
+        joint = layout.allowed_joint(memory, reading, NUMPY) if layout.central else None
+        self._at = _Position(
+            memory,
+            reading,
+            layout.allowed(memory, reading, NUMPY),
+            None if joint is None else joint.reshape(layout.action_counts),
+        )
+        if layout.tabular:
+            key = reading.state, *(part.tobytes() for part in memory)
+            self._at = self._positions.setdefault(key, self._at)
+            self._steps[before, reading.state] = self._at
+
+    @property
+    def memory(self) -> Any:
+        return self._at.memory
+
     def allowed(self) -> np.ndarray:
         """bool [agents, actions]. Callers do not write to it."""
-
-    @abstractmethod
-    def advance(self, executed: Vector, state: Vector) -> None:
-        """Take note that `executed` led to `state`."""
+        return self._at.masks
 
     def allowed_joint(self) -> np.ndarray:
-        """bool [joint actions]. Only a central shield has one of its own."""
-        raise NotImplementedError
-
-    def act(self, proposed: Vector, policy: np.ndarray | None, rng: np.random.Generator) -> Vector:
-        """The actions to execute. It is called once a step, and may commit the memory to them.
-
-        `policy` is float64 [agents, actions], from which `proposed` was drawn, or None for a
-        certain choice. Here, a forbidden action gives way to one drawn evenly from the mask.
-        """
-        masks, executed = self.allowed(), list(proposed)
-        for agent, action in enumerate(proposed):
-            if not masks.item(agent, action):
-                executed[agent] = draw_allowed(masks[agent], rng)
-        return tuple(executed)
+        """bool, with an axis for each agent."""
+        at, counts = self._at, self.layout.action_counts
+        return combinations(at.masks, counts) if at.joint is None else at.joint.copy()
 
     def features(self) -> np.ndarray:
-        """float32 [agents, feature_count]: what agents should see of the memory, from 0 to 1."""
-        return np.zeros((len(self.allowed()), 0), np.float32)
+        return self.layout.features(self._at.memory, NUMPY)
 
-
-def draw_allowed(mask: np.ndarray, rng: np.random.Generator) -> int:
-    """One true entry of a mask that has one."""
-    (allowed,) = mask.nonzero()
-    return allowed.item(int(rng.random() * len(allowed)))
-
-
-def keep_or_redraw(proposed: Vector, joint: np.ndarray, rng: np.random.Generator) -> Vector:
-    """`proposed` if the mask `joint`, with an axis for each agent, allows it; else one it does."""
-    if joint.item(proposed):
-        return proposed
-    return tuple(map(int, np.unravel_index(draw_allowed(joint.ravel(), rng), joint.shape)))
+    def act(self, proposed: Vector, policy: np.ndarray | None, rng: np.random.Generator) -> Vector:
+        """The actions to execute. Call it once a step: it may commit the memory to them."""
+        layout, at = self.layout, self._at
+        if why := layout.ended(at.memory):
+            raise ShieldError(why)
+        if not layout.projects and (
+            all(map(at.masks.item, enumerate(proposed))) if at.joint is None else at.joint[proposed]
+        ):
+            return proposed
+        executed, at.memory = layout.act(
+            at.memory, at.reading, np.array(proposed), policy, rng, NUMPY
+        )
+        return tuple(executed.tolist())

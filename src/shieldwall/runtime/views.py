@@ -1,20 +1,30 @@
-"""Shields from views: their saved form, and stepping them with numpy alone."""
+"""Shields from views: their saved form, and their stepping rule."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from shieldwall.errors import ShieldError
+from shieldwall.runtime.actions import existing_actions
+from shieldwall.runtime.arrays import Arrays
+from shieldwall.runtime.form import AGENTS, array_misfit, claim_misfit
+from shieldwall.runtime.layout import Layout, Reading
 from shieldwall.runtime.projection import Projection
 from shieldwall.runtime.saved import SavedShield, well_formed
-from shieldwall.runtime.stepper import Stepper, Vector
 
 # The node of a view that has met a step it did not foresee. No step leads out of it.
 LOST = -1
+# Every view's node once they have left an agent no action. No step leads out of it either.
+_STUCK = -2
+_CLAIM = {
+    "views": [{"name": str, "agents": AGENTS, "table": int}],
+    "order": [str],
+    "ending": [str],
+    "projection": dict,
+}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -119,7 +129,7 @@ class SavedViews:
         """The nodes after the actions `executed` [..., agents] led to `states`."""
         keys, found = self.projection.keys(states, xp), []
         for view, (agents, table) in enumerate(zip(self.agents, self.tables, strict=True)):
-            known, joint = nodes[..., view] != LOST, 0
+            known, joint = nodes[..., view] > LOST, 0
             for agent in agents:
                 action, count = executed[..., agent], self.action_counts[agent]
                 known = known & (action >= 0) & (action < count)
@@ -130,16 +140,14 @@ class SavedViews:
 
     def masks(self, nodes: Any, xp: Any = np) -> Any:
         """bool [..., agents, actions]: for each agent, what all of its views allow."""
-        masks = [xp.broadcast_to(own, (*nodes.shape[:-1], len(own))) for own in self._existing]
+        existing = existing_actions(self.action_counts)
+        masks = [xp.broadcast_to(own, (*nodes.shape[:-1], len(own))) for own in existing]
         for view, (agents, table) in enumerate(zip(self.agents, self.tables, strict=True)):
-            box = xp.asarray(table.masks)[nodes[..., view]] & (nodes[..., view, None, None] != LOST)
+            node = nodes[..., view]
+            box = xp.asarray(table.masks)[xp.maximum(node, 0)] & (node[..., None, None] > LOST)
             for side, agent in enumerate(agents):
                 masks[agent] = masks[agent] & box[..., side, :]
         return xp.stack(masks, axis=-2)
-
-    @cached_property
-    def _existing(self) -> np.ndarray:
-        return np.arange(max(self.action_counts)) < np.array(self.action_counts)[:, None]
 
 
 def _find(table: ViewTable, candidates: Any, key: Any, xp: Any) -> Any:
@@ -148,60 +156,71 @@ def _find(table: ViewTable, candidates: Any, key: Any, xp: Any) -> Any:
     return xp.where(fits, candidates, LOST).max(axis=-1)
 
 
-class ViewStepper(Stepper):
-    """An agent that is in no view may take any of its actions, legal or not."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ViewLayout(Layout):
+    """Its memory is each view's node. It fails on any step that some view did not foresee.
 
-    def __init__(self, saved: SavedShield) -> None:
-        self._views = SavedViews.read(saved)
-        self.fields = self._views.projection.fields
-        self._nodes = np.full(len(self._views.names), LOST, np.int32)
+    An agent that is in no view may take any action that is available.
+    """
 
-    def start(self, state: Vector) -> None:
-        self._enter(self._views.start(self._vector(state)), f"the start state {state}")
+    checker = "shieldwall.check.views:check_views"
 
-    def allowed(self) -> np.ndarray:
-        if self._nodes.min() == LOST:
-            raise ShieldError("The shield has no masks outside an episode that its views foresee.")
-        masks: np.ndarray = self._views.masks(self._nodes)
-        if self._ended() is not None:
+    views: SavedViews
+
+    @classmethod
+    def read(cls, saved: SavedShield) -> Self:
+        views = SavedViews.read(saved)
+        return cls(action_counts=views.action_counts, fields=views.projection.fields, views=views)
+
+    @classmethod
+    def misfit(cls, saved: SavedShield) -> str | None:
+        if fault := claim_misfit(saved.claim, _CLAIM, obligations=True):
+            return fault
+        views, parts = saved.claim["views"], fields(ViewTable)
+        names = [f"view_{view['table']}_{part.name}" for view in views for part in parts]
+        return array_misfit(saved, names, named=False)
+
+    def start(self, reading: Reading, profile: Any, xp: Arrays) -> Any:
+        nodes = self.views.start(xp.asarray(reading.state, np.int32), xp)
+        return self._playable(nodes, reading, xp)
+
+    def advance(self, memory: Any, executed: Any, reading: Reading, xp: Arrays) -> Any:
+        nodes = self.views.advance(memory, executed, xp.asarray(reading.state, np.int32), xp)
+        return self._playable(nodes, reading, xp)
+
+    def _playable(self, nodes: Any, reading: Reading, xp: Arrays) -> Any:
+        """Fail at once if an agent is left without an action, as when a view ends too early."""
+        playable = self.allowed(nodes, reading, xp).any(axis=1).all()
+        return xp.where(playable | self.failed(nodes, xp), nodes, _STUCK)
+
+    def allowed(self, memory: Any, reading: Reading, xp: Arrays) -> Any:
+        # No view allows anything once the episode is over, but a learner still reads a mask.
+        masks = self.views.masks(memory, xp)
+        if reading.terminal is not None:
+            return reading.available & (masks | reading.terminal)
+        if self.ended(memory):
             # As in a terminal state, action 0 stands for no action at all.
-            masks[:] = np.arange(masks.shape[1]) == 0
-        elif not masks.any(axis=1).all():
-            raise ShieldError("The views leave an agent no action. Run `shieldwall check` on it.")
-        return masks
+            return np.tile(np.arange(masks.shape[1]) == 0, (len(masks), 1))
+        return reading.available & masks
 
-    def act(self, proposed: Vector, policy: np.ndarray | None, rng: np.random.Generator) -> Vector:
-        if (name := self._ended()) is not None:
-            raise ShieldError(
-                f"The episode has ended in the view {name!r}, so no action is known to be safe. "
-                "If the game goes on from here, that view does not cover it."
-            )
-        return super().act(proposed, policy, rng)
+    def failed(self, memory: Any, xp: Arrays) -> Any:
+        return (memory <= LOST).any()
 
-    def _ended(self) -> str | None:
-        """The name of a view that has ended."""
-        places = zip(self._views.names, self._views.tables, self._nodes.tolist(), strict=True)
-        return next((name for name, table, n in places if n != LOST and not table.playing[n]), None)
+    def ended(self, memory: Any) -> str | None:
+        views = self.views
+        for name, table, node in zip(views.names, views.tables, memory.tolist(), strict=True):
+            if node > LOST and not table.playing[node]:
+                return (
+                    f"The episode has ended in the view {name!r}, so no action is known to be "
+                    "safe. If the game goes on from here, that view does not cover it."
+                )
+        return None
 
-    def advance(self, executed: Vector, state: Vector) -> None:
-        nodes = self._views.advance(self._nodes, np.array(executed, np.int32), self._vector(state))
-        self._enter(nodes, f"the step by the actions {executed} to the state {state}")
-
-    def _vector(self, state: Vector) -> np.ndarray:
-        fields = self._views.projection.fields
-        if len(state) != fields or not all(-(2**31) <= number < 2**31 for number in state):
-            self._nodes[:] = LOST
-            raise ShieldError(f"The shield reads states of {fields} 32-bit numbers, not {state}.")
-        return np.array(state, np.int32)
-
-    def _enter(self, nodes: np.ndarray, what: str) -> None:
-        self._nodes = nodes
-        if nodes.min() == LOST:
-            raise ShieldError(
-                f"The view {self._views.names[nodes.argmin()]!r} did not foresee {what}, so the "
-                "guarantee is void. Was the shield built for other rules or parameters?"
-            )
-
-
-def stepper(saved: SavedShield) -> Stepper:
-    return ViewStepper(saved)
+    def failure(self, before: Any, after: Any) -> str:
+        if after.min() == _STUCK:
+            return "The views leave an agent no action. Run `shieldwall check` on it."
+        what = "start state" if before is None else "step"
+        return (
+            f"The view {self.views.names[after.argmin()]!r} did not foresee that {what}, so the "
+            "guarantee is void. Was the shield built for other rules or parameters?"
+        )

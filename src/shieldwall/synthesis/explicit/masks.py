@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shieldwall.runtime.table_stepper import own_masks
+from shieldwall.runtime.actions import own_masks
 from shieldwall.solve import boxes
 from shieldwall.solve.distinct import distinct_rows
 from shieldwall.solve.returns import best_values, row_worth

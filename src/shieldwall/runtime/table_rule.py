@@ -1,0 +1,160 @@
+"""The stepping rule of local, joint and contract shields."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from shieldwall.runtime.actions import own_masks
+from shieldwall.runtime.arrays import Arrays
+from shieldwall.runtime.form import NULL, array_misfit, claim_misfit
+from shieldwall.runtime.layout import Layout, Reading
+from shieldwall.runtime.lookup import Lookup
+from shieldwall.runtime.saved import SavedShield
+from shieldwall.runtime.table import MaskTable
+
+
+class Memory(NamedTuple):
+    profile: Any
+    monitors: Any
+    node: Any  # -1, for good, once the episode has left the table
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TableLayout(Layout):
+    """One `MaskTable`, or a library of several.
+
+    Attributes:
+        letter: int32 [profiles, states].
+        transitions: int32 [profiles, monitors, monitor states, letters].
+        nodes: Of (profile, state, monitor states); if small, int32 [profiles, states, memories].
+        masks: bool [nodes, agents, actions].
+        joint_masks: bool [nodes, joint actions], in a joint shield.
+        sizes: Of the monitors.
+        observed: Whether each agent sees the profile and the state of its own monitor.
+    """
+
+    checker = "shieldwall.check.table:check_table"
+
+    states: Lookup
+    letter: Any
+    transitions: Any
+    nodes: Any
+    masks: Any
+    joint_masks: Any
+    sizes: tuple[int, ...]
+    observed: bool
+
+    @classmethod
+    def read(cls, saved: SavedShield) -> Self:
+        return cls.library([saved], observed=False)
+
+    @classmethod
+    def misfit(cls, saved: SavedShield) -> str | None:
+        claim, joint = saved.claim, saved.claim["name"] == "joint"
+        if fault := claim_misfit(claim, {"best_return": (int, float, NULL)}, obligations=not joint):
+            return fault
+        monitors = [f"transitions_{i}" for i in range(1 if joint else len(claim["agents"]))]
+        if saved.arrays["nodes"].shape[1] != 1 + len(monitors):
+            raise ValueError("its nodes have the wrong shape")
+        if (saved.arrays["masks"].ndim == 2) != joint:
+            return f"its masks are not those of a {claim['name'].partition(':')[0]} shield"
+        return array_misfit(saved, ["states", "letter", "nodes", "masks", *monitors])
+
+    @classmethod
+    def library(cls, shields: Sequence[SavedShield], observed: bool) -> Self:
+        tables = [MaskTable.from_arrays(each.arrays) for each in shields]
+        names = tuple(each.claim["name"].partition(":")[2] for each in shields)
+        counts, central = tuple(shields[0].claim["action_counts"]), tables[0].central
+        masks = np.concatenate([table.masks for table in tables])
+        shape = (math.prod(counts),) if central else (len(counts), max(counts))
+        if masks.shape[1:] != shape or not masks.any(-1).all():
+            raise ValueError("its masks are empty, or do not fit its agents")
+
+        states, number = tables[0].states, np.arange(len(tables[0].states))
+        if len(tables) > 1:
+            every = np.concatenate([table.states for table in tables])
+            states, number = np.unique(every, axis=0, return_inverse=True)
+        numbers = np.split(number, np.cumsum([len(table.states) for table in tables]))
+        shapes = np.array([[each.shape for each in table.transitions] for table in tables])
+        sizes = shapes[:, :, 0].max(axis=0).tolist()
+        letter = np.zeros((len(tables), len(states)), np.int32)
+        transitions = np.full((*shapes.shape[:2], *shapes.max(axis=(0, 1))), -1, np.int32)
+        keys = []
+        for profile, table in enumerate(tables):
+            letter[profile, numbers[profile]] = table.letter
+            for i, each in enumerate(table.transitions):
+                transitions[profile, i, : len(each), : each.shape[1]] = each
+            state = numbers[profile][table.nodes[:, 0]]
+            keys.append(np.column_stack([np.full_like(state, profile), state, table.nodes[:, 1:]]))
+        key = np.concatenate(keys).astype(np.int32)
+        nodes: Any
+        if letter.size * np.prod(sizes, dtype=float) <= max(2**20, 8 * len(key)):
+            nodes = np.full((*letter.shape, np.prod(sizes)), -1, np.int32)
+            nodes[key[:, 0], key[:, 1], key[:, 2:] @ _radix(sizes)] = np.arange(len(key))
+        else:
+            nodes = Lookup.of(key)
+        return cls(
+            action_counts=counts,
+            fields=states.shape[1],
+            central=central,
+            tabular=True,
+            profiles=names if len(names) > 1 else (),
+            states=Lookup.of(states),
+            letter=letter,
+            transitions=transitions,
+            nodes=nodes,
+            masks=own_masks(masks, counts) if central else masks,
+            joint_masks=masks if central else None,
+            sizes=tuple(sizes),
+            observed=observed,
+        )
+
+    def start(self, reading: Reading, profile: Any, xp: Arrays) -> Memory:
+        profile = xp.asarray(profile, np.int32)
+        known = (profile >= 0) & (profile < len(self.letter))
+        before = Memory(profile, xp.zeros(len(self.sizes), np.int32), xp.where(known, 0, -1))
+        return self.advance(before, None, reading, xp)
+
+    def advance(self, memory: Memory, executed: Any, reading: Reading, xp: Arrays) -> Memory:
+        profile, number = memory.profile, xp.find(self.states, reading.state)
+        letter = self.letter[profile, number]
+        monitors = self.transitions[profile, np.arange(len(self.sizes)), memory.monitors, letter]
+        if isinstance(self.nodes, Lookup):
+            node = xp.find(self.nodes, xp.concatenate([profile[None], number[None], monitors]))
+        else:
+            node = self.nodes[profile, number, (xp.maximum(monitors, 0) * _radix(self.sizes)).sum()]
+        known = (memory.node >= 0) & (number >= 0) & (monitors >= 0).all()
+        return Memory(profile, monitors, xp.where(known, node, -1))
+
+    def failed(self, memory: Memory, xp: Arrays) -> Any:
+        return memory.node < 0
+
+    def allowed(self, memory: Memory, reading: Reading, xp: Arrays) -> Any:
+        return self.masks[memory.node] & (memory.node >= 0)
+
+    def allowed_joint(self, memory: Memory, reading: Reading, xp: Arrays) -> Any:
+        if not self.central:
+            return super().allowed_joint(memory, reading, xp)
+        return self.joint_masks[memory.node] & (memory.node >= 0)
+
+    def features(self, memory: Memory, xp: Arrays) -> Any:
+        if not self.observed:
+            return super().features(memory, xp)
+        agents = len(self.action_counts)
+        parts = (
+            xp.full((agents, 1), memory.profile) == np.arange(len(self.profiles)),
+            xp.broadcast_to(memory.monitors, agents)[:, None] == np.arange(max(self.sizes)),
+        )
+        return xp.concatenate(parts, axis=1).astype(np.float32)
+
+    def notes(self, memory: Memory) -> list[str]:
+        # A joint shield's only monitor is the global formula's.
+        own = [f"monitor {state}" for state in np.asarray(memory.monitors)]
+        return super().notes(memory) if self.central else own
+
+
+def _radix(sizes: Sequence[int]) -> np.ndarray:
+    return (np.cumprod(sizes) // sizes).astype(np.int32)
