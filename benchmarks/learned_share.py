@@ -38,7 +38,7 @@ def random_return(env):
 def main(task, steps=None):
     use_one_thread()
     runs = sw.train(task, seeds=3, steps=steps and int(steps))
-    arm, returns = runs[0].experiment.arm, [run.result.team_return for run in runs]
+    arm, returns = runs[0].experiment.shielded, [run.result.team_return for run in runs]
     floor = float(random_return(arm.env))
     shares = [(value - floor) / (arm.best_return - floor) for value in returns]
     print(

@@ -23,7 +23,7 @@ import shieldwall as sw
 from shieldwall.learn.compilation import use_one_thread
 from shieldwall.learn.settings import ALGORITHMS
 from shieldwall.learn.trainer import Trainer
-from shieldwall.play.build import build_arm
+from shieldwall.play.build import shielded_task
 from shieldwall.spec.request import Request
 from shieldwall.tasks.pressure_plate import task
 
@@ -32,7 +32,7 @@ FIXED = {"envs": 64, "rollout": 32, "epochs": 4, "minibatches": 4, "hidden": [64
 
 @cache
 def env(shield):
-    return build_arm(task(), Request(shield=shield)).env
+    return shielded_task(task(), Request(shield=shield)).env
 
 
 def seconds(work):

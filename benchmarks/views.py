@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from shieldwall.spec.spec import Spec
 from shieldwall.tasks.pressure_plate.specification import OPEN_DOORS, RETURN_ROUTES, STRICT
 
 WIDE = {"cars": 10, "min_speed": -10, "max_speed": 20, "max_gap": 200, "start_gap": 50}
@@ -87,7 +88,7 @@ def playing():
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
     from view_play import plate_scores, platoon_scores, player
 
-    from shieldwall.play.build import arm_of, build_arm
+    from shieldwall.play.build import from_saved, shielded_task
     from shieldwall.spec.request import Request
     from shieldwall.synthesis.certificate import certified_shield
     from shieldwall.synthesis.views.backend import compose
@@ -99,7 +100,9 @@ def playing():
         task = load_task(name, parameters | ({"max_steps": 200} if plate else {}))
         scores = (plate_scores if plate else platoon_scores)(task.game)
         options = Request(formula=formula)
-        arm = arm_of(task, [certified_shield(compose(task, options).certificate)], options)
+        arm = from_saved(
+            task, [certified_shield(compose(Spec(task, options)).certificate)], options
+        )
         play = player(arm.env, scores, ENVIRONMENTS)
         print(title(name, parameters, formula), arm.name)
         if plate:
@@ -107,7 +110,7 @@ def playing():
         rounds = math.ceil(STEPS / ENVIRONMENTS / (3 if plate else 1))
         print("  reckless:  ", play(rounds, 1), flush=True)
         if (name, parameters, formula) in (CASES[0], CASES[-1]):
-            free = build_arm(task, Request(shield="none", formula=formula))
+            free = shielded_task(task, Request(shield="none", formula=formula))
             print("  unshielded:", player(free.env, scores, ENVIRONMENTS)(200, 1), flush=True)
 
 

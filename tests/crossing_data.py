@@ -9,7 +9,8 @@ from shieldwall.game.joint_graph import EXPANDED
 from shieldwall.graph.play import play
 from shieldwall.infer.confidence import unseen_mass
 from shieldwall.infer.intervals import Tally, open_graph, supported_graph
-from shieldwall.infer.learned_opponent import Watching, opponent_from_counts, watched_opponent
+from shieldwall.infer.learned_opponent import opponent_from_counts, watched_opponent
+from shieldwall.spec.roles import Watching
 from shieldwall.synthesis.risk.bundle import build_bundle
 from shieldwall.tasks.icy_crossing import IcyCrossingSafety
 

@@ -54,9 +54,3 @@ def test_the_reference_lists_every_command_and_public_name():
     commands, names = ((ROOT / "docs" / page).read_text() for page in ("commands.md", "api.md"))
     assert [name for name in COMMANDS if f"`{name}" not in commands] == []
     assert [name for name in sw.__all__ if not re.search(rf"\.{name}$", names, re.MULTILINE)] == []
-
-
-def test_type_checkers_are_told_the_public_names():
-    stub = (ROOT / "src/shieldwall/__init__.pyi").read_text()
-    typed = re.findall(r"from shieldwall\.(\S+) import \(?\s*(\w+) as", stub)
-    assert {name: module for module, name in typed} == sw._HOME

@@ -4,6 +4,7 @@ import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from numbers import Integral
 
 
 class ShieldwallError(Exception):
@@ -79,7 +80,7 @@ def users_code(doing: str) -> Iterator[None]:
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
     """The error for a name that does not exist, with the nearest one that does."""
-    names = list(valid)
+    names = list(map(str, valid))
     message = f"Unknown {kind} {name!r}."
     if not names:
         return InputError(f"{message} There are none here.")
@@ -87,3 +88,10 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
     if 1 < len(names) <= 12:
         message += f" The choices are: {', '.join(names)}."
     return InputError(message)
+
+
+def require_whole(name: str, value: object, least: int, most: int = 2**31 - 1) -> None:
+    if not isinstance(value, Integral) or not least <= int(value) <= most:
+        raise InputError(
+            f"{name} is {value!r}; it must be a whole number from {least} to {most:,}."
+        )

@@ -1,7 +1,9 @@
 """How large a problem may grow before it is refused."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Real
+from typing import Any
 
 from shieldwall.errors import InputError
 
@@ -31,6 +33,12 @@ class Limits:
                     "it must be at least 1 and below 2^31."
                 )
             object.__setattr__(self, name, int(getattr(self, name)))
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Limits":
+        """Those that `keywords` name. None means the default."""
+        given = {each.name: keywords.get(each.name) for each in fields(cls)}
+        return cls(**{name: value for name, value in given.items() if value is not None})
 
 
 DEFAULT_LIMITS = Limits()

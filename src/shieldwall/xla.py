@@ -1,5 +1,7 @@
 """All that is asked of XLA beyond JAX's public interface, each with a way to do without it."""
 
+import inspect
+import multiprocessing
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -129,3 +131,20 @@ def _note_fork() -> None:
 forked = _forked_before_import()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_note_fork)
+
+
+def refuse_forking_vector_env() -> None:
+    """Raises while a forking `AsyncVectorEnv` makes the trial environment before its workers.
+
+    They would refuse too, but Gymnasium turns an error at their start into a broken pipe.
+    """
+    from gymnasium.vector import AsyncVectorEnv
+
+    frame = inspect.currentframe()
+    while frame and frame.f_code is not AsyncVectorEnv.__init__.__code__:
+        frame = frame.f_back
+    if (
+        frame
+        and multiprocessing.get_context(frame.f_locals.get("context")).get_start_method() == "fork"
+    ):
+        raise InputError(f"AsyncVectorEnv is about to fork this process. {SPAWN_INSTEAD}")

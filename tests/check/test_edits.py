@@ -1,5 +1,6 @@
 """Whatever is changed in a saved shield, the check rejects it or all that it says is still true."""
 
+from shieldwall.spec.spec import Spec
 import json
 import re
 from collections import Counter
@@ -202,7 +203,7 @@ def test_an_edit_is_rejected_or_leaves_every_claim_true(kind, tmp_path, monkeypa
 
 def test_an_edited_claim_of_a_shield_from_views_is_rejected():
     task = ring()
-    saved = certified_shield(compose(task, Request()).certificate)
+    saved = certified_shield(compose(Spec(task, Request())).certificate)
     for claim in {"best_return": 9.0}, {"name": "joint"}, {"bound": 0.5}, {"obligations": {}}:
         assert not check_saved(task, replace(saved, claim={**saved.claim, **claim}))
     unordered = replace(saved, claim={**saved.claim, "order": []})

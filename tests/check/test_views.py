@@ -1,3 +1,4 @@
+from shieldwall.spec.spec import Spec
 import copy
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from shieldwall.tasks.registry import load_task
 
 
 def shield_of(task, **options):
-    return certified_shield(compose(task, Request(**options)).certificate)
+    return certified_shield(compose(Spec(task, Request(**options))).certificate)
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ import pytest
 from small_runs import PARAMETERS, SETTINGS, TASK
 
 import shieldwall as sw
-from shieldwall.api.arms import open_arm
+from shieldwall.experiments.runs import open_shielded
 from shieldwall.api.keywords import resolve
 from shieldwall.experiments.exact import Evaluator, policy_values
 from shieldwall.experiments.process import unfold
@@ -16,7 +16,7 @@ from shieldwall.tasks.chicken.game import Chicken
 
 
 def env_of(task, **keywords):
-    return open_arm(*resolve(task, keywords)).env
+    return open_shielded(*resolve(task, keywords)).env
 
 
 def unfolded(env):
@@ -56,7 +56,7 @@ def test_exact_values_agree_with_sampling(run, side):
 
 def test_regret_is_against_the_certified_best_return(run):
     exact = run.exact().trained
-    assert exact.best_return == pytest.approx(run.experiment.arm.best_return)
+    assert exact.best_return == pytest.approx(run.experiment.shielded.best_return)
     assert 0 < exact.regret == pytest.approx(exact.best_return - exact.team_return)
 
 

@@ -175,11 +175,11 @@ def test_a_policy_refuses_other_shapes():
 
 def test_a_violation_that_a_shield_promised_to_prevent_stops_everything():
     run = sw.open_run("runs/loaded", task=CONVOY)
-    experiment, env = run.experiment, run.experiment.arm.env
+    experiment, env = run.experiment, run.experiment.shielded.env
     # The shield keeps another formula than this one, which the first step violates.
     broken = ShieldedGame(env.shield, sw.Monitor.from_formula("X hit", labels=["hit"]))
     trainer = Trainer(broken, "ippo", 64, SMALL)
-    spoilt = type(experiment)(experiment.plan, experiment.task, replace(experiment.arm, env=broken))
+    spoilt = type(experiment)(experiment.plan, experiment.task, replace(experiment.shielded, env=broken))
     spoilt_run = TrainedRun(run.result, run.metrics, spoilt, run.weights)
     for work in (
         lambda: trainer.train(0),

@@ -10,7 +10,7 @@ from PIL import Image, ImageSequence
 from shieldwall.api.training import train
 from shieldwall.experiments.animation import write_gif
 from shieldwall.experiments.replay import Frame, play
-from shieldwall.play.build import build_arm
+from shieldwall.play.build import shielded_task
 from shieldwall.spec.request import Request
 from shieldwall.tasks.registry import load_task
 
@@ -57,7 +57,7 @@ def test_bad_input(tmp_path, command):
 def always(name, options, policy, *, central=False):
     """A stand-in for a run whose team has learned the one distribution `policy`."""
     trainer = SimpleNamespace(central=central, probabilities=lambda *_: policy)
-    experiment = SimpleNamespace(trainer=trainer, arm=build_arm(load_task(name), options))
+    experiment = SimpleNamespace(trainer=trainer, arm=shielded_task(load_task(name), options))
     return SimpleNamespace(experiment=experiment, weights=namedtuple("Weights", "profile")(0))
 
 

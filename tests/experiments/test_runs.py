@@ -7,11 +7,12 @@ import pytest
 from small_runs import FLAGS, PARAMETERS, SETTINGS, STEPS, TASK, modified, outcome
 
 import shieldwall as sw
-from shieldwall.api.keywords import open_task, resolve
+from shieldwall.tasks.registry import open_task
+from shieldwall.api.keywords import resolve
 from shieldwall.experiments import experiment as experiment_module
 from shieldwall.experiments.comparison import arms_to_compare
 from shieldwall.experiments.folder import RunFolder, find_runs
-from shieldwall.experiments.plan import options_of, plan_of
+from shieldwall.experiments.plan import request_of, plan_of
 from shieldwall.spec.request import Request
 from shieldwall.tasks.chicken.game import Chicken
 
@@ -106,7 +107,7 @@ def test_a_setup_holds_the_map_and_not_its_path(tmp_path):
     plan = plan_of(task, options, "ippo", None, {})
     (tmp_path / "map.txt").unlink()
     again = open_task(plan.setup.task, plan.setup.parameters)
-    same = plan_of(again, options_of(plan.setup, plan.limits, tmp_path), "ippo", None, {})
+    same = plan_of(again, request_of(plan.setup, plan.limits, tmp_path), "ippo", None, {})
     assert same == plan
     assert len(again.game.agents) == 2
 

@@ -37,13 +37,13 @@ def read(tmp_path):
 
 def test_grids_are_products_that_inherit_from_the_top(read):
     *first, last = read(FILE)
-    points = {(c.task, c.algo, c.options.profiles, len(c.settings["hidden"])) for c in first}
+    points = {(c.task, c.algo, c.request.profiles, len(c.settings["hidden"])) for c in first}
     assert len(first) == len(points) == 16
     assert {(cell.seeds, cell.settings["entropy"]) for cell in first} == {(range(3), 0.1)}
     assert first[-1].parameters == {"layout": "linear-4"}
     assert (last.task, last.name, last.seeds) == ("railway", "mine", range(10, 13))
     assert last.settings == {"entropy": 0.1, "clip": 0.3}
-    assert last.options.profiles == ("a.toml", {"agent_0": "true"})
+    assert last.request.profiles == ("a.toml", {"agent_0": "true"})
 
 
 def test_a_file_from_windows_reads_the_same(read):

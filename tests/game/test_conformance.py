@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from shieldwall.api.conformance import check_task
+from shieldwall.api.contracts import check_task
 from shieldwall.check import conformance
 from shieldwall.errors import InputError
 from shieldwall.game.game import Game

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import shieldwall as sw
-from shieldwall.game.identity import game_identity, task_identity
+from shieldwall.game.identity import game_identity
+from shieldwall.experiments.identity import task_identity
 from shieldwall.graph import cache as graph_cache
 from shieldwall.graph.shared import graph_of
 from shieldwall.tasks.registry import load_task
@@ -152,7 +153,7 @@ def test_a_damaged_graph_cache_is_rebuilt(tmp_path, monkeypatch):
 
     def opened():
         task = load_task("chicken")
-        graph_cache.use_graph_cache(task)
+        graph_cache.use_graph_cache(task.game, task.name, task.stored_parameters())
         return task.game
 
     states = graph_of(opened()).state_count

@@ -19,7 +19,7 @@ from shieldwall.game.listed import GraphGame
 from shieldwall.infer.opponent_model import WORST_CASE, true_policy
 from shieldwall.logic.monitor import Monitor
 from shieldwall.play.budget_shield import BudgetShield, budgets_left
-from shieldwall.play.build import build_arm
+from shieldwall.play.build import shielded_task
 from shieldwall.play.opponents import budget_arm
 from shieldwall.runtime.budget import Budgets, BudgetStepper, next_budget, projection
 from shieldwall.synthesis.certify import certify
@@ -223,7 +223,7 @@ def test_one_budget_lets_either_go_straight_but_not_both(running):
 
 
 def test_a_central_shield_replaces_a_forbidden_joint_action_whole():
-    env = build_arm(task("chicken"), options("player_0+player_1", bound=0.05)).env
+    env = shielded_task(task("chicken"), options("player_0+player_1", bound=0.05)).env
 
     def executed(key):
         episode = env.reset(key)
@@ -234,7 +234,7 @@ def test_a_central_shield_replaces_a_forbidden_joint_action_whole():
 
 
 def test_a_projection_takes_the_safest_action_for_a_policy_that_is_no_distribution():
-    env = build_arm(task("chicken"), options("player_0+player_1", bound=0.9, mode="projection")).env
+    env = shielded_task(task("chicken"), options("player_0+player_1", bound=0.9, mode="projection")).env
 
     def executed(policy):
         episode = env.begin(env.game.unflatten(np.zeros(2, int)))
@@ -285,7 +285,7 @@ def test_a_bound_out_of_reach_gives_the_least_risk():
     asked = options("player_1", opponent="careless", bound=0.01)
     assert certify(icy, asked).details["least_risk"] == pytest.approx(0.01642712)
     with pytest.raises(NoShieldError, match=r"least possible risk of player_1 .* 0\.01642712"):
-        build_arm(icy, asked)
+        shielded_task(icy, asked)
 
 
 @pytest.mark.parametrize(
@@ -311,7 +311,7 @@ def test_a_bound_out_of_reach_gives_the_least_risk():
 )
 def test_bad_requests(asked, message):
     with pytest.raises(InputError, match=message):
-        build_arm(task("chicken"), asked)
+        shielded_task(task("chicken"), asked)
 
 
 def test_numpy_numbers_mean_their_exact_values():
@@ -342,7 +342,7 @@ def test_bad_scripted_opponents(weights, message):
 def test_the_unshielded_arm_has_the_same_opponent_and_counts_the_same_violations():
     icy = task("icy-crossing")
     for shield in {"shield": "none"}, {"bound": 0.05}:
-        env = build_arm(icy, options("player_1", opponent="careless", **shield)).env
+        env = shielded_task(icy, options("player_1", opponent="careless", **shield)).env
         assert env.scripted == (True, False)
         assert env.monitor.formula == icy.unsafe["player_1"]
-    assert build_arm(icy, options("player_1", bound=0.1)).env.scripted == (False, False)
+    assert shielded_task(icy, options("player_1", bound=0.1)).env.scripted == (False, False)

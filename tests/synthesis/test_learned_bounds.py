@@ -6,12 +6,11 @@ from scipy.stats import binom
 from shieldwall.errors import InputError
 from shieldwall.infer.intervals import Tally, open_graph, supported_graph
 from shieldwall.infer.learned_opponent import (
-    Watching,
     opponent_from_counts,
-    parse_learned,
     watched_opponent,
 )
 from shieldwall.infer.opponent_model import WORST_CASE
+from shieldwall.spec.roles import Watching, parse_learned
 from shieldwall.synthesis.risk.bundle import build_bundle
 
 # Medians from an independent implementation, in the order of COLUMNS.

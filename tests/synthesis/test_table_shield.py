@@ -9,7 +9,7 @@ import pytest
 import shieldwall as sw
 from shieldwall.api.keywords import resolve
 from shieldwall.game.watch import watch
-from shieldwall.play.build import arm_of, build_arm
+from shieldwall.play.build import from_saved, shielded_task
 from shieldwall.play.episode import require_sound
 from shieldwall.runtime.lookup import Lookup
 from shieldwall.spec.request import Request
@@ -17,7 +17,7 @@ from shieldwall.synthesis.certificate import certified_shield
 
 
 def arm(**options):
-    return build_arm(*resolve("pressure-plate", options))
+    return shielded_task(*resolve("pressure-plate", options))
 
 
 @eqx.filter_jit
@@ -104,7 +104,7 @@ def test_a_violation_is_an_error_under_a_shield_that_promises_none(options, fail
         return sw.Task(game, formulas={"safe": "G !bad"})
 
     saved = certified_shield(sw.certify(task(None), **options))
-    env = arm_of(task(1), [saved], Request()).env
+    env = from_saved(task(1), [saved], Request()).env
     key = jax.random.key(0)
     outcome = jax.jit(lambda: env.step(env.reset(key), jnp.zeros(1, int), key)[1])()
     assert outcome.violation and outcome.failed == fails

@@ -10,16 +10,17 @@ import numpy as np
 import pytest
 from random_views import random_request, random_task
 from ring import GO, WAIT, Gap, Ring, gap_game, ring
+from shieldwall.play.view_shield import view_shield
 from view_play import first_fault
 
-from shieldwall.api.views import probe_views
+from shieldwall.api.contracts import probe_views
 from shieldwall.check.views import check_views
 from shieldwall.errors import InputError, LimitError, NoShieldError, ShieldError
 from shieldwall.limits import Limits
 from shieldwall.logic.monitor import Monitor
-from shieldwall.play.view_shield import view_shield
 from shieldwall.runtime.views import SavedViews, stepper
 from shieldwall.spec.request import Request
+from shieldwall.spec.spec import Spec
 from shieldwall.spec.view import View
 from shieldwall.synthesis.certificate import certified_shield
 from shieldwall.synthesis.certify import certify
@@ -31,7 +32,7 @@ KEEP_APART = {f"r{i}": f"G !r{i}_hit" for i in range(3)}
 
 def solved(task, **options):
     """The certificate without the sampled test, which has tests of its own."""
-    return compose(task, Request(**options)).certificate
+    return compose(Spec(task, Request(**options))).certificate
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from task_checks import (
 
 from shieldwall.errors import InputError
 from shieldwall.graph.shared import graph_of
-from shieldwall.play.build import build_arm
+from shieldwall.play.build import shielded_task
 from shieldwall.spec.request import Request
 from shieldwall.tasks.connector.game import DOWN, LEFT, RIGHT, UP, State
 from shieldwall.tasks.registry import load_task
@@ -98,7 +98,7 @@ def test_the_owner_cannot_keep_its_route_clear_alone(task):
 
 def test_with_a_head_start_the_owner_must_take_its_cell_at_once():
     task = load_task("connector", {"layout": "reservation_conflict"})
-    shield = build_arm(task, Request(shield="local")).env.shield
+    shield = shielded_task(task, Request(shield="local")).env.shield
     state = start_of(task.game)
     assert np.flatnonzero(shield.allowed(shield.start(state), state)[0]).tolist() == [RIGHT]
 

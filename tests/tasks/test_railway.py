@@ -14,7 +14,8 @@ from task_checks import (
 
 from shieldwall.errors import InputError
 from shieldwall.graph.shared import graph_of
-from shieldwall.tasks.railway.game import FORWARD, NOTHING, PHASES, State
+from shieldwall.tasks.railway.game import FORWARD, NOTHING
+from shieldwall.tasks.railway.state import PHASES, State
 from shieldwall.tasks.registry import load_task
 
 

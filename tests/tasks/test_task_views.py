@@ -5,12 +5,14 @@ from functools import cache
 import pytest
 from view_play import first_fault, plate_scores, platoon_scores, player
 
+from shieldwall.api.contracts import probe_views
 from shieldwall.check.views import check_views
 from shieldwall.errors import InputError
-from shieldwall.play.build import arm_of, build_arm
+from shieldwall.play.build import from_saved, shielded_task
 from shieldwall.spec.request import Request
+from shieldwall.spec.spec import Spec
 from shieldwall.synthesis.certificate import certified_shield
-from shieldwall.synthesis.views.backend import compose, probe_views
+from shieldwall.synthesis.views.backend import compose
 from shieldwall.tasks.pressure_plate.specification import OPEN_DOORS, RETURN_ROUTES, STRICT
 from shieldwall.tasks.registry import load_task
 
@@ -25,7 +27,7 @@ def task_of(name, **parameters):
 
 
 def solved(task, **options):
-    return compose(task, Request(**options)).certificate
+    return compose(Spec(task, Request(**options))).certificate
 
 
 def assert_safe(task, certificate):
@@ -99,7 +101,7 @@ def test_a_profile_is_picked_that_certifies_where_the_runner_starts_at_a_shut_do
 def test_reckless_play_is_safe_and_a_scripted_team_gets_through():
     task = task_of("pressure-plate", layout="linear-4", max_steps=150)
     saved = certified_shield(solved(task, profiles=("runner_alone",)))
-    play = player(arm_of(task, [saved], Request()).env, plate_scores(task.game), 128)
+    play = player(from_saved(task, [saved], Request()).env, plate_scores(task.game), 128)
     calm, reckless = play(150, 0), play(1000, 1)
     assert calm.goals >= 0.95 * calm.episodes > 100
     assert (reckless.violations, reckless.failures) == (0, 0)
@@ -109,8 +111,8 @@ def test_reckless_play_is_safe_and_a_scripted_team_gets_through():
 
 def test_reckless_driving_is_safe_only_under_the_shield():
     task = task_of("car-platoon", cars=4)
-    shielded = arm_of(task, [certified_shield(solved(task))], Request())
-    free = build_arm(task, Request(shield="none"))
+    shielded = from_saved(task, [certified_shield(solved(task))], Request())
+    free = shielded_task(task, Request(shield="none"))
     safe, unsafe = (
         player(arm.env, platoon_scores(task.game), 128)(500, 1) for arm in (shielded, free)
     )

@@ -1,16 +1,15 @@
 """Shielded environments for other people's trainers."""
 
-import inspect
-import multiprocessing
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
-from gymnasium.vector import AsyncVectorEnv
 from pettingzoo import ParallelEnv
 
+from shieldwall.api.keywords import AnyTask, File, Profiles, resolve_call
 from shieldwall.envs.masked import require_replacement
-from shieldwall.errors import InputError
+from shieldwall.errors import InputError, require_whole
+from shieldwall.tasks.registry import open_task
 
 # JAX is imported only by the functions that need it: `shield_env` on a file does not.
 if TYPE_CHECKING:
@@ -18,18 +17,29 @@ if TYPE_CHECKING:
     from shieldwall.envs.drift import ModelCheck
     from shieldwall.envs.parallel import GameEnv
     from shieldwall.envs.wrapper import ShieldedEnv
-    from shieldwall.game.game import Game
-    from shieldwall.spec.task import Task
     from shieldwall.synthesis.certificate import Certificate
 
 
 def parallel_env(
-    task: "str | Task | Game[Any]",
+    task: AnyTask,
     *,
     mask: str = "observation",
     on_forbidden: str = "replace",
     render_mode: str | None = None,
-    **options: Any,
+    shield: str | None = "contract",
+    formula: str | None = None,
+    profile: Profiles | None = None,
+    boxes: str = "largest",
+    observe_memory: bool | None = None,
+    views: bool | None = None,
+    agent: str | Sequence[str] | None = None,
+    opponent: File | None = None,
+    bound: float | None = None,
+    horizon: int | None = None,
+    mode: str = "mask",
+    load: File | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    **keywords: Any,
 ) -> "GameEnv":
     """A task under a certified shield, as a PettingZoo parallel environment.
 
@@ -38,58 +48,55 @@ def parallel_env(
         mask: Where each agent's int8 `action_mask` goes: "observation" or "info".
         on_forbidden: "replace" a forbidden action by an allowed one and count it, or "raise".
         render_mode: "ansi", "human" or "rgb_array".
-        **options: The shield's options, named as on the command line: `shield` ("contract" by
-            default; "none", "local", "joint" or "probabilistic"), `formula`, `profile` (a list
-            makes a library to select from), `boxes`, `observe_memory`, `views`, `agent`,
-            `opponent`, `bound`, `horizon`, `mode`, `load`, `max_states`, `max_edges` and
-            `max_monitor_states`. Any other keyword is a parameter of the task; one that has an
-            option's name goes in `parameters={...}`.
+        shield: This and the further options are as for `certify`. Several profiles make a library
+            to select from.
 
     Raises:
         InputError: An argument is wrong.
         NoShieldError: The shield does not exist. The message shows why.
     """
-    from shieldwall.api.arms import open_arm
-    from shieldwall.api.keywords import resolve
     from shieldwall.envs.parallel import GameEnv
-    from shieldwall.xla import SPAWN_INSTEAD, on_cpu
+    from shieldwall.experiments.runs import open_shielded
+    from shieldwall.xla import on_cpu, refuse_forking_vector_env
 
-    if _about_to_fork():
-        raise InputError(f"AsyncVectorEnv is about to fork this process. {SPAWN_INSTEAD}")
+    refuse_forking_vector_env()
     with on_cpu():
-        opened, chosen = resolve(task, options)
-        env = open_arm(opened, chosen).env
-    require_replacement(getattr(env.shield, "mode", None), on_forbidden)
+        opened, request = resolve_call(locals())
+        env = open_shielded(opened, request).env
+    require_replacement(env.shield.layout.projects, on_forbidden)
     return GameEnv(
         env, name=opened.name, mask=mask, on_forbidden=on_forbidden, render_mode=render_mode
     )
 
 
-def _about_to_fork() -> bool:
-    """Whether a forking `AsyncVectorEnv` is making the trial environment that precedes its workers.
-
-    They would refuse too, but Gymnasium turns an error at their start into a broken pipe.
-    """
-    frame = inspect.currentframe()
-    while frame and frame.f_code is not AsyncVectorEnv.__init__.__code__:
-        frame = frame.f_back
-    if frame is None:
-        return False
-    return multiprocessing.get_context(frame.f_locals.get("context")).get_start_method() == "fork"
-
-
-def jax_env(task: "str | Task | Game[Any]", **options: Any) -> "JaxEnv":
+def jax_env(
+    task: AnyTask,
+    *,
+    shield: str | None = "contract",
+    formula: str | None = None,
+    profile: Profiles | None = None,
+    boxes: str = "largest",
+    observe_memory: bool | None = None,
+    views: bool | None = None,
+    agent: str | Sequence[str] | None = None,
+    opponent: File | None = None,
+    bound: float | None = None,
+    horizon: int | None = None,
+    mode: str = "mask",
+    load: File | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    **keywords: Any,
+) -> "JaxEnv":
     """A task under a certified shield, as pure JAX functions in the manner of JaxMARL.
 
-    `task` and `options` are as for `parallel_env`.
+    The arguments are as for `certify`.
     """
-    from shieldwall.api.arms import open_arm
-    from shieldwall.api.keywords import resolve
     from shieldwall.envs.batched import JaxEnv
+    from shieldwall.experiments.runs import open_shielded
     from shieldwall.xla import require_unforked
 
     require_unforked()
-    return JaxEnv(open_arm(*resolve(task, options)).env)
+    return JaxEnv(open_shielded(*resolve_call(locals())).env)
 
 
 def shield_env(
@@ -136,7 +143,7 @@ def shield_env(
 
 def check_model(
     env: ParallelEnv,
-    model: "str | Task | Game[Any]",
+    model: AnyTask,
     *,
     project: Callable[[Any], Hashable],
     labels: Callable[[Any], Any],
@@ -159,13 +166,11 @@ def check_model(
     Returns:
         A result that is true if they agreed throughout.
     """
-    from shieldwall.api.keywords import open_task
     from shieldwall.envs.drift import Comparison
     from shieldwall.game.python_game import PythonGame
 
-    for name, value, least in (("steps", steps, 1), ("seed", seed, 0)):
-        if not isinstance(value, int) or value < least:
-            raise InputError(f"{name} is {value!r}; it must be an integer from {least} up.")
+    require_whole("steps", steps, 1)
+    require_whole("seed", seed, 0, 2**128)
     game = open_task(model, {}).game
     if not isinstance(game, PythonGame):
         raise InputError("check_model needs a PythonGame, whose states a projection can give.")

@@ -1,32 +1,25 @@
 """Probabilistic shields from a safety abstraction, on exact graphs and on black boxes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from pettingzoo import ParallelEnv
 
 from shieldwall.envs.budget_env import BudgetEnv
-from shieldwall.envs.masked import split_mask
-from shieldwall.errors import InputError, unknown
+from shieldwall.errors import InputError, require_whole
 from shieldwall.infer.black_box import BlackBox, require_policies
-from shieldwall.infer.confidence import miss_chance
 from shieldwall.infer.learned_opponent import (
     LearnedOpponent,
-    opponent_from_counts,
-    own_action,
-    parse_learned,
 )
-from shieldwall.infer.opponent_model import WORST_CASE, WORST_CASE_NAME, OpponentModel
+from shieldwall.infer.logged_play import opponent_from_play
+from shieldwall.infer.opponent_model import WORST_CASE_NAME
 from shieldwall.infer.rollouts import Rollouts
 from shieldwall.limits import DEFAULT_LIMITS, Limits
-from shieldwall.runtime.actions import ActionReader
 from shieldwall.runtime.assumptions import DEFAULT_CONFIDENCE
 from shieldwall.spec.abstraction import SafetyAbstraction, require_model, require_observed
-from shieldwall.spec.observed import NO_NODE, GameNodes, Key, Moment, ObservedGraph, Policy
-from shieldwall.synthesis.risk.agent_bundle import AgentBundle, agent_bundle
-from shieldwall.synthesis.risk.bundle import in_order
+from shieldwall.spec.observed import GameNodes, Key, ObservedGraph, Policy
+from shieldwall.synthesis.risk.agent_bundle import AgentBundle, agent_bundle, opponent_model
+from shieldwall.tasks.registry import open_task
 
 # A black box needs no JAX, so only the functions about tasks import it.
 if TYPE_CHECKING:
@@ -43,7 +36,6 @@ def exact_graph(task: "str | Task | Game[Any]", **parameters: Any) -> ObservedGr
         task: A built-in name, `package.module:name`, `file.py:name`, a `Task` or a `Game`.
         **parameters: The task's parameters.
     """
-    from shieldwall.api.keywords import open_task
     from shieldwall.graph.shared import graph_of
     from shieldwall.spec.obligations import compile_formula
 
@@ -92,8 +84,8 @@ def learn_graph(
     """
     wholes = {"episodes": episodes, "max_steps": max_steps, "max_states": max_states}
     for name, value in wholes.items():
-        _require_whole(name, value, 1)
-    _require_whole("seed", seed, 0)
+        require_whole(name, value, 1)
+    require_whole("seed", seed, 0)
     others, explore = {} if others is None else others, {} if explore is None else explore
     box = BlackBox(env, others, int(max_steps))
     require_policies("explore", explore, box.agents)
@@ -113,15 +105,10 @@ def learn_graph(
             "No amount of play shows that a successor is impossible. Declare max_successors=, the "
             "most states that one joint action can lead to, or give the edges as support=."
         )
-    _require_whole("max_successors", max_successors, 1)
+    require_whole("max_successors", max_successors, 1)
     if key is not None and not callable(key):
         raise InputError(f"key= must be a function of the dict of observations, not {key!r}.")
     return rollouts.without_support(key, int(max_successors), Limits(max_states=max_states))
-
-
-def _require_whole(name: str, value: Any, least: int) -> None:
-    if not isinstance(value, Integral) or not least <= int(value) < 2**31:
-        raise InputError(f"{name} is {value!r}; it must be an integer from {least} to 2^31 - 1.")
 
 
 def learn_opponent(
@@ -143,57 +130,7 @@ def learn_opponent(
         agents: The agent to model, or several, which may coordinate.
         confidence: The chance, over the log, that every interval holds.
     """
-    require_observed(graph)
-    miss_chance(confidence)
-    joint_graph, nodes, team = graph.graph, graph.nodes, (*graph.graph.agents, *graph.others)
-    modelled = in_order(
-        joint_graph.agents, [agents] if isinstance(agents, str | Integral) else agents
-    )
-    sizes = [joint_graph.action_counts[joint_graph.agents.index(agent)] for agent in modelled]
-    reader, rng = ActionReader(modelled, sizes), np.random.default_rng(0)
-    counts = np.zeros((joint_graph.state_count, *sizes), np.int64)
-    for number, step in enumerate(play):
-        moment, actions = _logged(number, step)
-        for agent in (*moment.observations, *actions):
-            if agent not in team:
-                raise unknown(f"agent in step {number} of the play:", agent, team)
-        node = nodes.find(moment)
-        if node == NO_NODE and not graph.unseen_start:
-            raise InputError(
-                f"Step {number} of the play shows {moment.observations}, which is no state of the "
-                "graph. Log the game's own observations, without a shield's features."
-            )
-        if node != NO_NODE:
-            live = [agent for agent in modelled if nodes.plays(node, agent)]
-            played, policy = reader.read({a: actions[a] for a in live if a in actions}, live, rng)
-            if policy is not None:
-                raise InputError(f"Step {number} of the play has probabilities. Log the actions.")
-            counts[node, *played] += 1
-    counts = counts.reshape(len(counts), -1)
-    if not counts.any():
-        raise InputError("No step of the play is in a state of the graph, so it teaches nothing.")
-    theirs, possible = own_action(joint_graph, modelled)[0], np.zeros(counts.shape, bool)
-    state, joint = np.nonzero(joint_graph.choice >= 0)
-    possible[state, theirs[joint]] = True
-    if len(wrong := np.flatnonzero(((counts > 0) & ~possible).any(axis=1))):
-        raise InputError(
-            f"In the state {nodes.key(int(wrong[0]))!r}, the play has an action that the graph "
-            "does not offer. Pair each action with the observations from before it."
-        )
-    model = opponent_from_counts(joint_graph, modelled, counts, confidence=confidence)
-    return LearnedOpponent(model, joint_graph)
-
-
-def _logged(number: int, step: Any) -> tuple[Moment, Mapping[str, Any]]:
-    pair = isinstance(step, Sequence) and len(step) == 2
-    if not pair or not all(isinstance(part, Mapping) for part in step):
-        raise InputError(
-            f"Step {number} of the play is {step!r}, not a pair of dicts by agent: the "
-            "observations, and the actions."
-        )
-    observations, actions = step
-    seen = {agent: split_mask(observation, {})[0] for agent, observation in observations.items()}
-    return Moment(seen, tuple(agent for agent in seen if agent in actions)), actions
+    return opponent_from_play(graph, play, agents, confidence)
 
 
 def shield_bundle(
@@ -221,27 +158,7 @@ def shield_bundle(
     if agent_id in graph.others:
         raise InputError(f"{agent_id} was in others= when the graph was learned, so it has no say.")
     require_model(abstraction, graph.graph.agents, agent_id)
-    return agent_bundle(graph, abstraction, agent_id, _opponent_model(graph, agent_id, opponent))
-
-
-def _opponent_model(graph: ObservedGraph, agent_id: str, opponent: Any) -> OpponentModel:
-    if isinstance(opponent, LearnedOpponent):
-        return opponent.model_on(graph.graph)
-    if not isinstance(opponent, str):
-        raise InputError(f"The opponent is {opponent!r}, not a name or a learn_opponent result.")
-    if opponent == WORST_CASE_NAME:
-        return WORST_CASE
-    if graph.task is None or graph.graph.agents != graph.task.game.agents:
-        raise InputError(
-            f"Only a task's whole graph has scripted opponents such as {opponent!r}. Give the "
-            "policy to learn_graph in others=, or use learn_opponent."
-        )
-    from shieldwall.synthesis.risk.opponents import Roles, model_of, named_opponent, tabulate
-
-    others = tuple(agent for agent in graph.graph.agents if agent != agent_id)
-    policy = named_opponent(graph.task, opponent)
-    request = Roles(((agent_id,),), (), policy, others, parse_learned(opponent))
-    return model_of(graph.graph, request, tabulate(graph.task, graph.graph, request))
+    return agent_bundle(graph, abstraction, agent_id, opponent_model(graph, agent_id, opponent))
 
 
 def shield_black_box(

@@ -11,9 +11,9 @@ from typer import Argument, Option
 from shieldwall.errors import InputError
 from shieldwall.limits import DEFAULT_LIMITS, Limits
 from shieldwall.progress import show_progress
+from shieldwall.spec.request import DEFAULTS, OPTIONS, Request
 
 if TYPE_CHECKING:
-    from shieldwall.spec.request import Request
     from shieldwall.spec.task import Task
 
 TaskName = Annotated[
@@ -23,10 +23,8 @@ Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="A parameter of the task.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
-Formula = Annotated[
-    str | None, Option(help="The name of one of the task's formulas, or a formula.")
-]
-Boxes = Annotated[str, Option(help="largest, or best to keep the best joint action in every box.")]
+Formula = Annotated[str | None, Option(help=OPTIONS["formula"].help)]
+Boxes = Annotated[str, Option(help=OPTIONS["boxes"].help)]
 
 
 def prepare() -> None:
@@ -56,14 +54,13 @@ def pairs(settings: list[str] | None, flag: str = "--set") -> dict[str, str]:
 
 
 def open_task(name: str, settings: list[str] | None) -> "Task":
-    from shieldwall.api import keywords
     from shieldwall.graph.cache import use_graph_cache
-    from shieldwall.tasks.registry import BUILT_IN
+    from shieldwall.tasks import registry
 
     prepare()
-    task = keywords.open_task(name, pairs(settings))
-    if name in BUILT_IN:
-        use_graph_cache(task)
+    task = registry.open_task(name, pairs(settings))
+    if name in registry.BUILT_IN:
+        use_graph_cache(task.game, name, task.stored_parameters())
     return task
 
 
@@ -108,67 +105,26 @@ def _limits(
 limit_flags = flag_group("limits", _limits)
 
 
-@limit_flags
-def _options(
-    *,
-    shield: Annotated[
-        str, Option(help="none, local, joint, contract or probabilistic.")
-    ] = "contract",
-    formula: Formula = None,
-    profile: Annotated[
-        list[str] | None,
-        Option(
-            help="A profile's name or TOML file. Repeat it to choose among several in training."
-        ),
-    ] = None,
-    boxes: Boxes = "largest",
-    observe_memory: Annotated[
-        bool | None,
-        Option(help="Show agents the profile and their monitor's state. [default: if several]"),
-    ] = None,
-    views: Annotated[
-        bool | None,
-        Option(help="Certify from the task's views. [default: if the graph is too large]"),
-    ] = None,
-    agent: Annotated[
-        list[str] | None,
-        Option(help="An agent to shield. Repeat it for a budget each; a+b share one."),
-    ] = None,
-    opponent: Annotated[
-        str | None,
-        Option(
-            help="How the others play: a scripted policy's name, worst-case, a run's folder, "
-            "or learned:NAME:EPISODES."
-        ),
-    ] = None,
-    bound: Annotated[float | None, Option(help="The greatest chance of an unsafe episode.")] = None,
-    horizon: Annotated[int | None, Option(help="The steps that the bound covers.")] = None,
-    mode: Annotated[
-        str, Option(help="How a probabilistic shield acts: mask or projection.")
-    ] = "mask",
-    load: Annotated[
-        str | None, Option(metavar="FILE", help="Check and use a shield from certify --out.")
-    ] = None,
-    limits: Limits,
-) -> "Request":
-    from shieldwall.spec.request import Request
+def request_flags(*names: str) -> Callable[..., Any]:
+    """Gives a command with a parameter `request` the flags of these options, or of all."""
 
-    return Request(
-        shield=shield,
-        formula=formula,
-        profiles=tuple(profile or ()),
-        boxes=boxes,
-        observe_memory=observe_memory,
-        views=views,
-        agents=tuple(agent or ()),
-        opponent=opponent,
-        bound=bound,
-        horizon=horizon,
-        mode=mode,
-        load=load,
-        limits=limits,
-    )
+    def build(**given: Any) -> Request:
+        return Request.from_keywords(given)
 
-
-# Gives a command with a parameter `options` every flag that describes a shield.
-shield_flags = flag_group("options", _options)
+    flags = []
+    for name in names or OPTIONS:
+        option = OPTIONS[name]
+        kind: Any = list[option.kind] if option.keyword else option.kind  # type: ignore[name-defined]
+        flags.append(
+            inspect.Parameter(
+                option.keyword or name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=None if option.keyword else DEFAULTS[name],
+                annotation=Annotated[kind | None, Option(help=option.help, metavar=option.metavar)],
+            )
+        )
+    flags += [
+        p.replace(kind=p.KEYWORD_ONLY) for p in inspect.signature(_limits).parameters.values()
+    ]
+    build.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
+    return flag_group("request", build)

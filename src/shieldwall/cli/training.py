@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from shieldwall.cli.arguments import flag_group, pairs
 from shieldwall.cli.output import print_table
+from shieldwall.experiments.training import Training
 from shieldwall.learn.settings import ALGORITHMS, whole
 
 if TYPE_CHECKING:
@@ -17,17 +17,6 @@ if TYPE_CHECKING:
 Exactly = Annotated[
     bool, Option("--exact", help="Also compute the final policies' values from the graph.")
 ]
-
-
-@dataclass(frozen=True)
-class Learning:
-    """What to train, and for how long. None leaves the choice to the command."""
-
-    algo: str
-    steps: int | None
-    seeds: int | None
-    first_seed: int
-    settings: dict[str, Any]
 
 
 def _learning(
@@ -41,9 +30,9 @@ def _learning(
         list[str] | None,
         Option(metavar="KEY=VALUE", help="A setting of the learner, such as learning_rate=1e-3."),
     ] = None,
-) -> Learning:
+) -> Training:
     settings = {key: _value(text) for key, text in pairs(setting, "--setting").items()}
-    return Learning(algo, whole(steps), seeds, first_seed, settings)
+    return Training(algo, whole(steps), seeds, first_seed, settings)
 
 
 def _value(text: str) -> Any:

@@ -3,83 +3,134 @@
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from shieldwall.api.opponents import with_opponent
-from shieldwall.api.training import build, seed_folders
 from shieldwall.errors import NoShieldError
 from shieldwall.experiments.experiment import Experiment
+from shieldwall.experiments.figures import check_figure, draw_curves
 from shieldwall.experiments.folder import (
     FAILURES,
     Failure,
     Failures,
+    Result,
     RunFolder,
     check_failures_file,
     write_stored,
 )
-from shieldwall.experiments.plan import Plan, slug
+from shieldwall.experiments.plan import Plan, plan_of, seed_range, slug
+from shieldwall.experiments.runs import build, seed_folders, with_opponent
+from shieldwall.experiments.summary import group_of
+from shieldwall.experiments.training import Training
 from shieldwall.experiments.tying import records_in, tied
 from shieldwall.experiments.workers import core_count
 from shieldwall.progress import progress
 from shieldwall.runtime.saved import SavedShield
-from shieldwall.spec.obligations import chosen_formula
 from shieldwall.spec.request import Request
+from shieldwall.spec.spec import Spec
 from shieldwall.spec.task import Task
 from shieldwall.synthesis.certify import certify
 
+_SEEDS, _STEPS = 3, 50_000
 _ROUND_BOUNDS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The runs of each arm by name, and the arms that have no shield."""
+    """What `compare` found.
 
-    arms: Mapping[str, Sequence[RunFolder]]
-    missing: Sequence[Failure]
+    Attributes:
+        title: The task, the learner, and the bound if there is one.
+        arms: For each shield by name, the `result` of each seed.
+        best_returns: The best return under each, where it is known.
+        no_shield: Why the others do not exist.
+        bound: That of a probabilistic shield.
+        figure: The learning curves, beside the runs' folders.
+    """
+
+    title: str
+    arms: Mapping[str, Sequence[Result]]
+    best_returns: Mapping[str, float | None]
+    no_shield: Mapping[str, str]
+    bound: float | None
+    figure: Path
+    _folders: Mapping[str, Sequence[RunFolder]] = field(repr=False)
 
 
-def arms_to_compare(task: Task, options: Request) -> list[Request]:
-    """No shield, the task's local baselines, and last the shield that `options` describe.
+def compare(
+    task: Task, request: Request, training: Training, out: Path | None, exact: bool
+) -> Comparison:
+    """Each arm's runs go to a folder of its own in `out`."""
+    algo, steps, count, first_seed, settings = training
+    seeds = seed_range(_SEEDS if count is None else count, first_seed)
+    arms, steps = arms_to_compare(task, request), (task.steps or _STEPS) if steps is None else steps
+    plans = [plan_of(task, arm, algo, steps, settings) for arm in arms]
+    if out is None:
+        stem = slug(Path(task.name).name)
+        last = tied(plans[-1], task, records_in(Path("runs"), f"{stem}-*/*/seed-*"))
+        out = Path("runs", f"{stem}-{last.fingerprint}")
+    figures = [out / "compare.png", out / "compare.svg"]
+    for path in figures:
+        check_figure(path)
+    folders, missing = _train(task, plans, seeds, out, exact)
+    groups = [group_of(arm, runs) for arm, runs in folders.items()]
+    title = f"{task.name}: {algo}, means over {len(seeds)} seed{'s' * (len(seeds) > 1)}"
+    if (bound := arms[-1].bound) is not None:
+        title += f", bound {bound:g} for {' and '.join(map(str, arms[-1].agents))}"
+    draw_curves(title, groups, figures)
+    return Comparison(
+        title,
+        {group.label: [run.result for run in group.runs.values()] for group in groups},
+        {group.label: group.best_return for group in groups},
+        {failure.name: failure.error for failure in missing},
+        bound,
+        figures[0],
+        folders,
+    )
+
+
+def arms_to_compare(task: Task, request: Request) -> list[Request]:
+    """No shield, the task's local baselines, and last the shield that is asked for.
 
     A task with no profiles that says what is unsafe for each agent gets a probabilistic shield by
     default. Its only baseline is no shield, against the same opponent.
     """
-    limits = options.limits
-    unspecified = options == Request(formula=options.formula, limits=limits)
+    limits = request.limits
+    unspecified = request == Request(formula=request.formula, limits=limits)
     if unspecified and task.unsafe and not task.profiles:
         first = next(iter(task.opponents), None)
-        options = replace(options, shield="probabilistic", opponent=first)
-    if options.shield == "probabilistic" and options.load is None:
-        options = _with_agent_and_bound(task, options)
-        return [replace(options, shield="none", bound=None, horizon=None, mode="mask"), options]
-    if options.agents or options.opponent:
-        return [options]
-    if options.load is None:
-        formula = chosen_formula(task, options)
+        request = replace(request, shield="probabilistic", opponent=first)
+    if request.shield == "probabilistic" and request.load is None:
+        request = _with_agent_and_bound(task, request)
+        return [replace(request, shield="none", bound=None, horizon=None, mode="mask"), request]
+    if request.agents or request.opponent:
+        return [request]
+    if request.load is None:
+        formula = Spec(task, request).formula
     else:
-        formula = SavedShield.load(options.load).claim.get("formula") or task.formula()
+        formula = SavedShield.load(request.load).claim.get("formula") or task.formula()
     plain = Request(shield="none", formula=formula, limits=limits)
     baselines = [
-        replace(plain, shield="local", profiles=(profile,), views=options.views)
+        replace(plain, shield="local", profiles=(profile,), views=request.views)
         for profile in task.profiles_for(formula, local=True)
     ]
-    return [plain, *baselines, options]
+    return [plain, *baselines, request]
 
 
-def _with_agent_and_bound(task: Task, options: Request) -> Request:
+def _with_agent_and_bound(task: Task, request: Request) -> Request:
     """By default the first agent, and a round bound that leaves it twice the least risk."""
-    options = replace(options, agents=options.agents or task.game.agents[:1])
-    if options.bound is not None:
-        return options
-    loose = with_opponent(task, replace(options, bound=1.0))
+    request = replace(request, agents=request.agents or task.game.agents[:1])
+    if request.bound is not None:
+        return request
+    loose = with_opponent(task, replace(request, bound=1.0))
     least = certify(task, loose).details["least_risk"]
     roomy = (bound for bound in _ROUND_BOUNDS if bound >= 2 * least)
-    return replace(options, bound=next(roomy, round((1 + least) / 2, 3)))
+    return replace(request, bound=next(roomy, round((1 + least) / 2, 3)))
 
 
-def compare(task: Task, plans: Sequence[Plan], seeds: range, out: Path, exact: bool) -> Comparison:
-    """Each plan's runs go to a folder of its own in `out`."""
+def _train(
+    task: Task, plans: Sequence[Plan], seeds: range, out: Path, exact: bool
+) -> tuple[dict[str, list[RunFolder]], list[Failure]]:
     check_failures_file(out)
     known = records_in(out, "*/seed-*")
     plans = [tied(plan, task, known) for plan in plans]
@@ -100,16 +151,16 @@ def compare(task: Task, plans: Sequence[Plan], seeds: range, out: Path, exact: b
     with progress("Training", sum(each.trainer.steps for each in work) * len(seeds)) as advance:
         arms = _train_side_by_side(work, exact, advance)
     write_stored(out / FAILURES, Failures(failures=missing))
-    return Comparison(arms, missing)
+    return arms, missing
 
 
 def _add_unshielded_best(task: Task, experiments: list[Experiment]) -> None:
     """Where a shield's best return is known, the graph is at hand, so this costs little."""
     plain, *others = experiments
-    if task.game.finite and any(other.arm.best_return is not None for other in others):
-        formula, limits = plain.arm.env.monitor.formula, plain.plan.limits
+    if task.game.finite and any(other.shielded.best_return is not None for other in others):
+        formula, limits = plain.shielded.env.monitor.formula, plain.plan.limits
         best = certify(task, Request(shield="none", formula=formula, limits=limits))
-        plain.arm = replace(plain.arm, best_return=best.best_return)
+        plain.shielded = replace(plain.shielded, best_return=best.best_return)
 
 
 def _train_side_by_side(

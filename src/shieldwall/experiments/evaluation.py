@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 
-from shieldwall.api.training import OWN_TASK, reopen
 from shieldwall.errors import InputError
 from shieldwall.experiments.folder import EXACT, Exact, RunFolder, write_stored
+from shieldwall.experiments.runs import OWN_TASK, reopen
 from shieldwall.experiments.tying import require_rules
 from shieldwall.limits import Limits
 from shieldwall.progress import progress

@@ -37,7 +37,7 @@ from shieldwall.files import replacing
 from shieldwall.learn.program import TrainingState, Weights
 from shieldwall.learn.rollout import Metrics
 from shieldwall.learn.trainer import Trainer
-from shieldwall.play.build import Arm
+from shieldwall.play.build import ShieldedTask
 from shieldwall.spec.task import Task
 
 CHECKPOINT_SECONDS = 5.0
@@ -58,13 +58,13 @@ class Experiment:
     Seeds run one at a time, so a result never depends on which other seeds were asked for.
     """
 
-    def __init__(self, plan: Plan, task: Task, arm: Arm) -> None:
+    def __init__(self, plan: Plan, task: Task, shielded: ShieldedTask) -> None:
         setup = plan.setup
-        self.plan, self.task, self.arm = plan, task, arm
-        self.name = plan.name or arm.name
-        self.trainer = Trainer(arm.env, setup.algo, setup.steps, setup.settings)
+        self.plan, self.task, self.shielded = plan, task, shielded
+        self.name = plan.name or shielded.name
+        self.trainer = Trainer(shielded.env, setup.algo, setup.steps, setup.settings)
         self.evaluator = Evaluator(self.trainer, plan.limits)
-        self._profiles = arm.env.shield.profiles
+        self._profiles = shielded.env.shield.layout.profiles
         self._updates_per_row = -(-self.trainer.updates // _ROWS)
 
     def run(
@@ -116,9 +116,9 @@ class Experiment:
             mark=hashlib.sha256(repr((setup, rules, seed)).encode()).hexdigest(),
             seed=seed,
             arm=self.name,
-            monitored=self.arm.env.monitor.formula,
-            basis=self.arm.basis,
-            best_return=self.arm.best_return,
+            monitored=self.shielded.env.monitor.formula,
+            basis=self.shielded.basis,
+            best_return=self.shielded.best_return,
             profiles=list(self._profiles),
             limits=asdict(self.plan.limits),
             versions={
@@ -236,7 +236,7 @@ class TrainedRun:
     @cached_property
     def _shapes(self) -> tuple[list[tuple[int, ...]], tuple[int, ...]]:
         """Those of the observations, with and without the shield's memory, and of the masks."""
-        env, central = self.experiment.arm.env, self.experiment.trainer.central
+        env, central = self.experiment.shielded.env, self.experiment.trainer.central
 
         def inputs() -> tuple[Any, Any, Any]:
             episode = env.reset(jax.random.key(0))

@@ -15,7 +15,7 @@ from shieldwall.experiments.folder import Rules, Setup
 from shieldwall.experiments.workers import installed_package
 from shieldwall.game.dtypes import as_written
 from shieldwall.game.game import flatten
-from shieldwall.game.identity import afresh, digest, game_identity, policy_identity, task_identity
+from shieldwall.game.identity import afresh, digest, game_identity, policy_identity
 from shieldwall.learn.compilation import FOR_RUNNING_ONCE
 from shieldwall.spec.profile import Profile
 from shieldwall.spec.task import Task
@@ -36,6 +36,18 @@ OTHER = Finding(False, "its game, formulas or opponents are not this task's")
 
 
 # Every call of the library opens its task anew, so these caches cannot outlive an edit.
+def task_identity(task: Task) -> str:
+    """A digest of the game with its formulas and opponents.
+
+    Profiles, alphabets and views are left out: they matter only through the shield that they give.
+    """
+    opponents = {
+        name: afresh(policy_identity, task.game, policy) for name, policy in task.opponents.items()
+    }
+    formulas = list(task.formulas.items())  # in order, since the first is the default
+    return digest(game_identity(task.game), formulas, task.unsafe, opponents)
+
+
 identity_of = lru_cache(maxsize=4)(task_identity)
 
 

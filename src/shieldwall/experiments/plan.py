@@ -4,12 +4,11 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from numbers import Integral
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from shieldwall.errors import InputError, file_errors
+from shieldwall.errors import InputError, file_errors, require_whole
 from shieldwall.experiments.folder import (
     METRICS,
     OPPONENT,
@@ -26,14 +25,14 @@ from shieldwall.learn.algorithms import require_joint_table
 from shieldwall.learn.settings import resolve_settings, whole
 from shieldwall.limits import Limits
 from shieldwall.spec.obligations import (
-    chosen_formula,
-    compile_formula,
     compile_obligations,
     obligation_texts,
 )
 from shieldwall.spec.profile import Profile
-from shieldwall.spec.request import Request
+from shieldwall.spec.request import DEFAULTS, OPTIONS, Request
+from shieldwall.spec.spec import Spec
 from shieldwall.spec.task import Task
+from shieldwall.synthesis.backends import ask, backends_for
 from shieldwall.tasks.registry import BUILT_IN
 
 DEFAULT_STEPS = 100_000
@@ -68,7 +67,7 @@ class Plan:
 
 def plan_of(
     task: Task,
-    options: Request,
+    request: Request,
     algo: str,
     steps: float | None,
     settings: Mapping[str, Any],
@@ -76,25 +75,30 @@ def plan_of(
 ) -> Plan:
     """Fill in the defaults and read the files. Names and formulas are checked."""
     count = whole((task.steps or DEFAULT_STEPS) if steps is None else steps)
-    _require_count("The number of steps", count, 1, 2**31 - 1)
+    require_whole("The number of steps", count, 1, 2**31 - 1)
     if algo == "joint-ppo":
         require_joint_table(task.game.action_counts)
-    skipped = ("formula", "limits")
-    shield = {f.name: getattr(options, f.name) for f in fields(options) if f.name not in skipped}
-    formula, profiles, files = options.formula, [], {}
-    if options.load is not None:
-        files[SHIELD] = _read(Path(options.load))
+    shield = {
+        name: getattr(request, name)
+        for name, option in OPTIONS.items()
+        if name != "formula" and not (option.late and getattr(request, name) == DEFAULTS[name])
+    }
+    formula, profiles, files = request.formula, [], {}
+    if request.load is not None:
+        files[SHIELD] = _read(Path(request.load))
         shield["load"] = _hash(files[SHIELD])
-        profiles = list(map(task.profile, options.profiles))
-    elif options.shield != "probabilistic" and not options.agents and not options.opponent:
-        formula, profiles = _formula_and_profiles(task, options)
-    if not isinstance(options.opponent, str | None):
+        profiles = list(map(task.profile, request.profiles))
+    else:
+        backends_for(spec := Spec(task, request))
+        if not request.focal:
+            formula, profiles = _formula_and_profiles(spec)
+    if not isinstance(request.opponent, str | None):
         raise InputError("Give the opponent by its name in the task, or as a run's folder.")
-    named = options.opponent in (None, WORST_CASE_NAME, *task.opponents)
-    if not named and os.path.isdir(str(options.opponent)):  # noqa: PTH112 (never raises)
-        files |= _opponent_files(first_run(str(options.opponent)).path)
+    named = request.opponent in (None, WORST_CASE_NAME, *task.opponents)
+    if not named and os.path.isdir(str(request.opponent)):  # noqa: PTH112 (never raises)
+        files |= _opponent_files(first_run(str(request.opponent)).path)
         shield["opponent"] = _hash(files[f"{OPPONENT}/{WEIGHTS}"])
-    shield["agents"] = list(options.agents)
+    shield["agents"] = list(request.agents)
     shield["profiles"] = [
         # JSON keys are text, so an integer agent is spelt as it will read back.
         {"name": p.name, "obligations": {str(agent): own for agent, own in p.obligations.items()}}
@@ -110,11 +114,11 @@ def plan_of(
         steps=count,
         settings=resolve_settings(algo, settings, task.training).as_dict(),
     )
-    return Plan(setup, options.limits, name, files)
+    return Plan(setup, request.limits, name, files)
 
 
-def options_of(setup: Setup, limits: Limits, folder: Path) -> Request:
-    """The options that build the setup's shield. `folder` holds the files of its plan."""
+def request_of(setup: Setup, limits: Limits, folder: Path) -> Request:
+    """The request that builds the setup's shield. `folder` holds the files of its plan."""
     given = dict(setup.shield)
     try:
         given["agents"] = tuple(given["agents"])
@@ -138,8 +142,8 @@ def task_source(name: str) -> bytes | None:
 
 
 def seed_range(count: int, first: int) -> range:
-    _require_count("The number of seeds", count, 1, 100_000)
-    _require_count("The first seed", first, 0, 2**32 - count)
+    require_whole("The number of seeds", count, 1, 100_000)
+    require_whole("The first seed", first, 0, 2**32 - count)
     return range(first, first + count)
 
 
@@ -148,21 +152,13 @@ def slug(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]+", "-", text)[:60].strip("-") or "unnamed"
 
 
-def _require_count(what: str, value: object, least: int, most: int) -> None:
-    if not isinstance(value, Integral) or int(value) not in range(least, most + 1):
-        raise InputError(f"{what} must be a whole number from {least} to {most:,}, not {value!r}.")
-
-
-def _formula_and_profiles(task: Task, options: Request) -> tuple[str, list[Profile]]:
-    text = chosen_formula(task, options)
-    compile_formula(task, text, options.limits)
-    profiles = list(map(task.profile, options.profiles))
-    if not profiles and options.shield in ("local", "contract"):
-        from shieldwall.synthesis.certify import default_profile
-
-        profiles = [default_profile(task, options)]
+def _formula_and_profiles(spec: Spec) -> tuple[str, list[Profile]]:
+    task, text = spec.task, spec.formula
+    _ = spec.monitor
+    given = spec.request.profiles or filter(None, [ask(spec, "default_profile")])
+    profiles = list(map(task.profile, given))
     for profile in profiles:
-        compile_obligations(task, obligation_texts(task, profile, text), options.limits)
+        compile_obligations(task, obligation_texts(task, profile, text), spec.request.limits)
     return next((name for name, known in task.formulas.items() if known == text), text), profiles
 
 

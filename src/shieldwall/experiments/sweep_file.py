@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
 
 from shieldwall.errors import InputError, LimitError, unknown
 from shieldwall.files import read_toml
 from shieldwall.learn.settings import whole
 from shieldwall.limits import DEFAULT_LIMITS, Limits
-from shieldwall.spec.request import Request
+from shieldwall.spec.request import DEFAULTS, OPTIONS, Request
 
 _Entry = TypeVar("_Entry")
 # An axis of the product. A single value may stand without brackets.
@@ -34,19 +34,17 @@ class _TaskEntry(_Table):
     set: dict[str, Any] = {}
 
 
-class _ShieldEntry(_Table):
-    shield: str
-    name: str | None = None
-    profiles: _Axis[str | dict[str, str]] = []
-    boxes: str = "largest"
-    observe_memory: bool | None = None
-    views: bool | None = None
-    agents: _Axis[str] = []
-    opponent: str | None = None
-    bound: float | None = None
-    horizon: int | None = None
-    mode: str = "mask"
-    load: str | None = None
+_FIELDS: dict[str, Any] = {
+    name: (_Axis[option.kind] if option.keyword else option.kind | None, DEFAULTS[name])  # type: ignore[name-defined]
+    for name, option in OPTIONS.items()
+    if name != "formula"
+}
+_FIELDS |= {
+    "shield": str,
+    "name": (str | None, None),
+    "profiles": (_Axis[str | dict[str, str]], ()),
+}
+_ShieldEntry: Any = create_model("_ShieldEntry", __base__=_Table, **_FIELDS)
 
 
 def _task_table(given: Any) -> Any:
@@ -85,7 +83,7 @@ class Cell:
 
     task: str
     parameters: Mapping[str, Any]
-    options: Request
+    request: Request
     name: str | None
     algo: str
     settings: Mapping[str, Any]
@@ -136,12 +134,11 @@ def _cells(grid: _Grid, limits: Limits) -> Iterator[Cell]:
     for key in grid.vary.keys() & grid.settings.keys():
         raise InputError(f"The setting {key!r} is in both [settings] and [vary]. Keep one.")
     for task, formula, shield, algo, *varied in itertools.product(*_axes(grid)):
-        flags = shield.model_dump(exclude={"name"})
-        flags |= {"profiles": tuple(shield.profiles), "agents": tuple(shield.agents)}
+        flags = {k: tuple(v) if isinstance(v, list) else v for k, v in shield if k != "name"}
         yield Cell(
             task=task.task,
             parameters=task.set,
-            options=Request(formula=formula, limits=limits, **flags),
+            request=Request(formula=formula, limits=limits, **flags),
             name=shield.name,
             algo=algo,
             settings=grid.settings | dict(zip(grid.vary, varied, strict=True)),

@@ -11,9 +11,7 @@ from typing import Any
 
 import jax
 
-from shieldwall.api.keywords import open_task
-from shieldwall.api.training import build, seed_folders
-from shieldwall.errors import InputError, NoShieldError, ShieldwallError
+from shieldwall.errors import InputError, NoShieldError, ShieldwallError, require_whole
 from shieldwall.experiments.experiment import Experiment, write_files
 from shieldwall.experiments.folder import (
     CHECKPOINT,
@@ -30,12 +28,15 @@ from shieldwall.experiments.folder import (
 )
 from shieldwall.experiments.identity import compare_rules, rules_of
 from shieldwall.experiments.plan import Plan, plan_of, seed_range, slug, task_source
-from shieldwall.experiments.sweep_file import Cell
+from shieldwall.experiments.runs import build, seed_folders
+from shieldwall.experiments.sweep_file import Cell, read_sweep
 from shieldwall.experiments.tying import records_in, tied
-from shieldwall.experiments.workers import in_processes, on_cluster
+from shieldwall.experiments.workers import core_count, in_processes, on_cluster
 from shieldwall.learn.compilation import use_one_thread
+from shieldwall.limits import Limits
 from shieldwall.progress import progress
 from shieldwall.spec.task import Task
+from shieldwall.tasks.registry import open_task
 
 
 @dataclass(frozen=True)
@@ -61,13 +62,17 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Tally:
+class SweepResult:
     """How many runs a sweep has, how many of them it ran now, and those that gave no result."""
 
     runs: int
     ran: int
     skipped: int
     failures: Sequence[Failure]
+    out: Path
+
+    def __bool__(self) -> bool:
+        return not self.failures
 
 
 def jobs_of(cells: Sequence[Cell], home: Path, out: Path, trusted: Collection[str]) -> list[Job]:
@@ -86,7 +91,7 @@ def jobs_of(cells: Sequence[Cell], home: Path, out: Path, trusted: Collection[st
         with chdir(home):
             key = repr((cell.task, cell.parameters))
             tasks[key] = task = tasks.get(key) or open_task(cell.task, cell.parameters)
-            plan = plan_of(task, cell.options, cell.algo, cell.steps, cell.settings, cell.name)
+            plan = plan_of(task, cell.request, cell.algo, cell.steps, cell.settings, cell.name)
             source, rules = task_source(task.name), None
             if plan.setup.rules is not None:
                 if cell.task not in known:
@@ -101,6 +106,16 @@ def jobs_of(cells: Sequence[Cell], home: Path, out: Path, trusted: Collection[st
     return list(jobs.values())
 
 
+def planned(
+    file: Path, out: Path | None, trusted: Collection[str], max_runs: int, limits: Limits
+) -> tuple[list[Job], Path]:
+    """The runs of a sweep file, and the folder that they go to."""
+    cells, out = read_sweep(file, max_runs=max_runs, limits=limits), out or Path("runs", file.stem)
+    # Several processes must be able to share one GPU.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    return jobs_of(cells, file.parent, out, trusted), out
+
+
 def is_done(job: Job) -> bool:
     folder = RunFolder(job.path)
     return folder.result is not None and not (job.exact and folder.exact is None)
@@ -110,11 +125,14 @@ def run_sweep(
     jobs: Sequence[Job],
     out: Path,
     *,
-    workers: int = 1,
+    workers: int | None = None,
     scheduler: str | None = None,
     start: Callable[[], None] | None = None,
-) -> Tally:
+) -> SweepResult:
     """Run what is not done yet. Each local worker first calls `start`."""
+    if workers is not None and scheduler is not None:
+        raise InputError("--workers counts local processes, so it does not go with --scheduler.")
+    require_whole("workers", 1 if workers is None else workers, 1)
     groups: dict[Path, list[Job]] = {}
     for job in jobs:
         if not is_done(job):
@@ -124,7 +142,7 @@ def run_sweep(
     failures: dict[tuple[str, str], Failure] = {}
     write_stored(out / FAILURES, Failures(failures=[]))
     answers: Any = (
-        in_processes(perform, batches, workers, start)
+        in_processes(perform, batches, workers or core_count(), start)
         if scheduler is None or not count
         else on_cluster(perform, batches, scheduler)
     )
@@ -147,7 +165,7 @@ def run_sweep(
                 (job.path / CHECKPOINT).unlink(missing_ok=True)
             advance(done)
     failed = sum(len(failure.seeds) for failure in failures.values())
-    return Tally(len(jobs), count - failed, len(jobs) - count, list(failures.values()))
+    return SweepResult(len(jobs), count - failed, len(jobs) - count, list(failures.values()), out)
 
 
 def perform(job: Job) -> Mapping[str, bytes] | Exception | None:

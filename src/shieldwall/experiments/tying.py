@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from shieldwall.api.keywords import open_task
 from shieldwall.errors import InputError, file_errors
 from shieldwall.experiments.folder import Record, RunFolder, Setup
 from shieldwall.experiments.identity import (
@@ -20,7 +19,7 @@ from shieldwall.experiments.identity import (
 )
 from shieldwall.experiments.plan import Plan
 from shieldwall.spec.task import Task
-from shieldwall.tasks.registry import BUILT_IN
+from shieldwall.tasks.registry import BUILT_IN, open_task
 
 
 def tied(plan: Plan, task: Task, neighbours: Iterable[Record] = ()) -> Plan:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +15,6 @@ from jaxtyping import Array, Int
 
 from shieldwall.errors import InputError
 from shieldwall.xla import full_precision
-
-if TYPE_CHECKING:
-    from shieldwall.game.game import Game
 
 BAD_STEP = (
     "A step of the game gave a reward that is not a number, or its chance_weights were negative, "
@@ -58,20 +55,20 @@ def as_written() -> Iterator[None]:
 
 
 @contextmanager
-def uncast(game: "Game[Any]") -> Iterator[None]:
+def uncast(game: Any) -> Iterator[None]:
     """The rules give what the user's code returns, as they do when they call each other."""
     with game_mode(game), _holding(_uncast):
         yield
 
 
 @contextmanager
-def game_mode(game: "Game[Any]") -> Iterator[None]:
+def game_mode(game: Any) -> Iterator[None]:
     """The 32-bit or 64-bit mode in which the game was first used, and exact matrix products."""
     with jax.enable_x64(vars(game).get("_x64", jax.enable_x64.value)), full_precision():
         yield
 
 
-def typed_rule(game: "Game[Any]", name: str) -> Any:
+def typed_rule(game: Any, name: str) -> Any:
     """`__getattribute__` of users' games, which casts what their `RULES` return."""
     found = object.__getattribute__(game, name)
     if name not in RULES or _uncast.get() or not callable(found):
@@ -81,7 +78,7 @@ def typed_rule(game: "Game[Any]", name: str) -> Any:
     return rule
 
 
-def _call(game: "Game[Any]", name: str, rule: Any, /, *given: Any, **named: Any) -> Any:
+def _call(game: Any, name: str, rule: Any, /, *given: Any, **named: Any) -> Any:
     def run(*given: Any) -> Any:
         if is_ours(rule):
             return rule(*given, **named)
@@ -118,7 +115,7 @@ def flatten(state: Any) -> Int[Array, " fields"]:
     return jnp.concatenate([jnp.ravel(leaf).astype(jnp.int32) for leaf in whole_fields(state)])
 
 
-def _as_state(game: "Game[Any]", state: Any) -> Any:
+def _as_state(game: Any, state: Any) -> Any:
     leaves, low = whole_fields(state), game.field_bounds[0]
     wanted, structure = jax.tree.flatten(game.unflatten(low))
     if list(map(jnp.shape, leaves)) == list(map(np.shape, wanted)):
@@ -132,7 +129,7 @@ def _as_state(game: "Game[Any]", state: Any) -> Any:
     return game.unflatten(flatten(state))
 
 
-def _as_chance(game: "Game[Any]", drawn: Any) -> Any:
+def _as_chance(game: Any, drawn: Any) -> Any:
     """A drawn outcome in the types of the listed ones, if it is of their kind."""
     listed = game.chances() if game.chance_count() <= MOST_LISTED_CHANCES else None
     if jax.tree.structure(listed) != jax.tree.structure(drawn):
@@ -146,7 +143,7 @@ def _as_chance(game: "Game[Any]", drawn: Any) -> Any:
     return jax.tree.map(cast, drawn, listed)
 
 
-def flag_fields(game: "Game[Any]") -> list[bool]:
+def flag_fields(game: Any) -> list[bool]:
     """Which leaves of a state are bool. The rest are int32, whatever width the user wrote."""
     lows, highs = ([np.asarray(leaf) for leaf in jax.tree.leaves(b)] for b in game.bounds())
     flags = [low.dtype == bool for low in lows]
@@ -171,7 +168,7 @@ def flag_fields(game: "Game[Any]") -> list[bool]:
     return flags
 
 
-def _reading(game: "Game[Any]", flags: list[bool]) -> tuple[int, list[bool]]:
+def _reading(game: Any, flags: list[bool]) -> tuple[int, list[bool]]:
     """With these fields as bool: how often ~ meets an integer, and which `step` makes bool."""
 
     def rules(state: Any, actions: Any) -> Any:

@@ -19,7 +19,6 @@ from shieldwall.game.dtypes import MOST_LISTED_CHANCES
 from shieldwall.game.game import Game
 from shieldwall.game.listed import ListedGame
 from shieldwall.runtime.named import spelling
-from shieldwall.spec.task import Task
 
 # JAX keeps the traces of inner jits and loop bodies, but not from one value of this to the next.
 _epoch, _epochs = jax.make_user_context(0), itertools.count(1)
@@ -32,18 +31,6 @@ def game_identity(game: Game[Any]) -> str:
     if isinstance(game, ListedGame):
         return digest(listing_identity(game), game.observations)
     return afresh(traced_identity, game)
-
-
-def task_identity(task: Task) -> str:
-    """A digest of the game with its formulas and opponents.
-
-    Profiles, alphabets and views are left out: they matter only through the shield that they give.
-    """
-    opponents = {
-        name: afresh(policy_identity, task.game, policy) for name, policy in task.opponents.items()
-    }
-    formulas = list(task.formulas.items())  # in order, since the first is the default
-    return digest(game_identity(task.game), formulas, task.unsafe, opponents)
 
 
 def afresh(identity: Callable[..., str], *given: Any) -> str:

@@ -18,7 +18,6 @@ from shieldwall.files import cache_folder
 from shieldwall.game.game import Game
 from shieldwall.game.joint_graph import JointGraph
 from shieldwall.graph.file import load_graph, write_graph
-from shieldwall.spec.task import Task
 
 _MOST_EDGES, _MOST_FILES = 2_000_000, 32
 
@@ -26,18 +25,16 @@ _places: WeakKeyDictionary[Game[Any], Path] = WeakKeyDictionary()
 _loaded: WeakKeyDictionary[Game[Any], JointGraph] = WeakKeyDictionary()
 
 
-def use_graph_cache(task: Task) -> None:
+def use_graph_cache(game: Game[Any], name: str, parameters: dict[str, Any]) -> None:
     """From now on, the whole graph of this built-in task is read from disk, or written there."""
-    digest = hashlib.sha256(
-        json.dumps([task.name, task.stored_parameters(), jax.__version__]).encode()
-    )
+    digest = hashlib.sha256(json.dumps([name, parameters, jax.__version__]).encode())
     package = Path(__file__).parents[1]
     for pattern in ("game/*.py", "graph/*.py", "tasks/**/*.py", "tasks/**/*.txt"):
         for source in sorted(package.glob(pattern)):
             digest.update(source.read_bytes())
     with suppress(InputError, OSError):  # no entry, a damaged one, or nowhere to keep it
-        _places[task.game] = cache_folder("graphs") / f"{digest.hexdigest()}.npz"
-        graph, game = load_graph(_places[task.game]), task.game
+        _places[game] = cache_folder("graphs") / f"{digest.hexdigest()}.npz"
+        graph = load_graph(_places[game])
         shape = game.agents, game.action_counts, game.max_steps, len(game.field_bounds[0])
         if (graph.agents, graph.action_counts, graph.max_steps, *graph.states.shape[1:]) == shape:
             _loaded[game], vars(game)["label_names"] = graph, graph.label_names

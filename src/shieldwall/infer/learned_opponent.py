@@ -1,9 +1,7 @@
 """Opponent models learned from counted actions."""
 
 import math
-import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +11,7 @@ from shieldwall.graph.play import play
 from shieldwall.infer.confidence import clopper_pearson, miss_chance, row_levels
 from shieldwall.infer.opponent_model import OpponentModel
 from shieldwall.runtime.assumptions import DEFAULT_CONFIDENCE, counted_assumption
-
-MAX_EPISODES = 10_000_000
+from shieldwall.spec.roles import Watching
 
 
 def opponent_from_counts(
@@ -67,27 +64,6 @@ def own_action(graph: JointGraph, agents: Sequence[str]) -> tuple[np.ndarray, in
     places = [graph.agents.index(agent) for agent in agents]
     counts = [graph.action_counts[place] for place in places]
     return np.ravel_multi_index(tuple(graph.joint_actions[:, places].T), counts), math.prod(counts)
-
-
-class Watching(NamedTuple):
-    """A request to learn the opponent `name` from episodes of random play against it."""
-
-    name: str
-    episodes: int
-    seed: int = 0
-
-
-def parse_learned(text: str) -> Watching | None:
-    """Reads `learned:NAME:EPISODES[:SEED]`. None if `text` names another kind of opponent."""
-    if text.partition(":")[0] != "learned":
-        return None
-    found = re.fullmatch(r"learned:(.+?):([0-9]{1,18})(?::([0-9]{1,18}))?", text)
-    if not found or not 1 <= int(found[2]) <= MAX_EPISODES:
-        raise InputError(
-            f"The opponent {text!r} must read learned:NAME:EPISODES or learned:NAME:EPISODES:SEED, "
-            f"with 1 to {MAX_EPISODES:,} episodes, as in learned:uniform:1000."
-        )
-    return Watching(found[1], int(found[2]), int(found[3] or 0))
 
 
 def watched_opponent(graph: JointGraph, truth: OpponentModel, spec: Watching) -> OpponentModel:

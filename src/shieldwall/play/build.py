@@ -1,24 +1,28 @@
-"""From a task and options to a shielded game that is ready to run."""
+"""From a task and a request to a shielded game that is ready to run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from shieldwall.check.saved import check_saved
 from shieldwall.errors import InputError
 from shieldwall.play.episode import ShieldedGame
-from shieldwall.play.shield import Shield, Unshielded
-from shieldwall.play.table_shield import TableShield
+from shieldwall.play.opponents import FixedOpponents, assumed_opponents
+from shieldwall.play.shield import Shield
+from shieldwall.runtime.layout import Unshielded
+from shieldwall.runtime.layouts import read_layout
 from shieldwall.runtime.saved import SavedShield
-from shieldwall.runtime.table import MaskTable
-from shieldwall.spec.obligations import chosen_formula, compile_formula
+from shieldwall.spec.obligations import compile_formula
 from shieldwall.spec.request import Request
+from shieldwall.spec.spec import Spec
 from shieldwall.spec.task import Task
+from shieldwall.synthesis.backends import backends_for
 from shieldwall.synthesis.certificate import certified_shield
 
 
 @dataclass(frozen=True)
-class Arm:
-    """One arm of an experiment.
+class ShieldedTask:
+    """A game under a shield, with what the shield's certificate says.
 
     Attributes:
         name: "none", "joint", or "shield:profile".
@@ -33,58 +37,65 @@ class Arm:
     best_return: float | None = None
 
 
-def build_arm(task: Task, options: Request) -> Arm:
-    """Certify the shield that `options` ask for. Raises `NoShieldError` if there is none."""
-    if options.load is not None:
-        raise InputError("A saved shield cannot be used here. Name the shield's options instead.")
-    if options.shield == "probabilistic" or options.agents or options.opponent:
-        from shieldwall.play.opponents import probabilistic_arm
-
-        return probabilistic_arm(task, options)
-    if options.shield == "none":
-        monitor = compile_formula(task, task.formula(options.formula), options.limits)
-        return Arm("none", ShieldedGame(Unshielded(task.game), monitor))
-    return arm_of(task, certified_shields(task, options), options)
-
-
-def certified_shields(task: Task, options: Request) -> list[SavedShield]:
-    """The shield that `options` ask for, or one for each profile of a library."""
+def shielded_task(task: Task, request: Request) -> ShieldedTask:
+    """Certify or load the shield that is asked for. Raises `NoShieldError` if there is none."""
+    if request.load is not None:
+        return from_saved(task, [_checked(task, request)], request)
+    spec, game = Spec(task, request), task.game
+    backends_for(spec)
+    if request.shield == "none":
+        # Against the worst case nobody is scripted: the other agents learn too.
+        roles = spec.roles if request.focal else None
+        opponents = FixedOpponents.of(game, roles.opponent, roles.others) if roles else None
+        shield = Shield(game, Unshielded(action_counts=tuple(game.action_counts)))
+        return ShieldedTask("none", ShieldedGame(shield, spec.monitor, opponents))
     from shieldwall.synthesis.certify import certify
 
-    if len(options.profiles) <= 1:
-        return [certified_shield(certify(task, options))]
-    shared = replace(options, formula=chosen_formula(task, options))
-    return [
-        certified_shield(certify(task, replace(shared, profiles=(profile,))))
-        for profile in options.profiles
-    ]
+    library = [replace(request, formula=spec.formula, profiles=(p,)) for p in request.profiles]
+    shields = [certified_shield(certify(task, each)) for each in library or [request]]
+    return from_saved(task, shields, request)
 
 
-def arm_of(task: Task, shields: Sequence[SavedShield], options: Request) -> Arm:
-    """The arm that runs a saved shield, or a library of them. It takes their claims on trust."""
-    claims = [shield.claim for shield in shields]
-    layout, basis = claims[0]["layout"], claims[0]["basis"]
-    if layout == "budget":
-        from shieldwall.play.opponents import budget_arm
+def from_saved(
+    task: Task, shields: Sequence[SavedShield], request: Request, plays: str | None = None
+) -> ShieldedTask:
+    """Runs a saved shield, or a library of them. It takes their claims on trust.
 
-        return budget_arm(task, shields[0])
-    names = [claim["name"].partition(":")[2] for claim in claims]
-    shield: Shield
-    if all(claim["layout"] == "table" for claim in claims):
-        observed = len(shields) > 1 if options.observe_memory is None else options.observe_memory
-        tables = [MaskTable.from_arrays(each.arrays) for each in shields]
-        shield = TableShield.of(task.game, tables, names, observed=observed)
-    elif len(shields) > 1 or options.observe_memory:
-        raise InputError("A shield from views takes one --profile, and no --observe-memory.")
-    else:
-        from shieldwall.play.view_shield import view_shield
-
-        shield = view_shield(task, shields[0])
-    monitor = compile_formula(task, claims[0]["formula"], options.limits)
-    returns: list[Any] = [claim.get("best_return") for claim in claims]
-    return Arm(
-        "+".join([claims[0]["name"], *names[1:]]),
-        ShieldedGame(shield, monitor),
-        basis,
+    A model of opponents that was learned from outside data does not say who they were, so `plays`
+    must then name a scripted policy.
+    """
+    game, claims = task.game, [shield.claim for shield in shields]
+    claim, observed = claims[0], request.observe_memory
+    layout = read_layout(shields, len(shields) > 1 if observed is None else observed)
+    fields = layout.fields in (None, len(game.field_bounds[0]))
+    if not fields or layout.action_counts != tuple(game.action_counts):
+        raise InputError("The saved shield was built for a game with other states or actions.")
+    if (claim.get("horizon") or game.max_steps) < game.max_steps:
+        raise InputError(
+            f"The shield covers {claim['horizon']} steps, but an episode can last {game.max_steps}."
+        )
+    if not claim["formula"] or (plays and plays != claim["opponent"]["name"]):
+        layout = replace(layout, certain=False)
+    monitor = compile_formula(task, claim["formula"] or task.formula(), request.limits)
+    returns: list[Any] = [each.get("best_return") for each in claims]
+    return ShieldedTask(
+        "+".join([claim["name"], *layout.profiles[1:]]),
+        ShieldedGame(Shield(game, layout), monitor, assumed_opponents(task, shields[0], plays)),
+        claim["basis"],
         None if None in returns else max(returns),
     )
+
+
+def _checked(task: Task, request: Request) -> SavedShield:
+    saved = SavedShield.load(str(request.load))
+    kind = saved.claim["name"].partition(":")[0]
+    bare = Request(load=request.load, limits=request.limits, observe_memory=request.observe_memory)
+    if request not in (bare, replace(bare, shield=kind)):
+        raise InputError(
+            f"{request.load!r} holds a {kind} shield, with its own formula and settings. "
+            "Leave out the other options that describe a shield."
+        )
+    verdict = check_saved(task, saved, request.limits)
+    if not verdict.valid:
+        raise InputError(f"{request.load!r} is not valid for this task. {verdict.reason}")
+    return saved

@@ -2,9 +2,10 @@
 
 import importlib
 import inspect
+import json
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -26,20 +27,69 @@ BUILT_IN = {
 }
 
 
+_KEPT_TASKS = 8
+_recent: dict[str, tuple[Task, str]] = {}
+
+
+def open_task(
+    spec: Any,
+    parameters: Mapping[str, Any],
+    others: Sequence[str] = (),
+    spare: dict[str, Any] | None = None,
+) -> Task:
+    """`load_task`, also for a `Game`. Equal built-in tasks share one game, and so its graph."""
+    from shieldwall.game.edits import current
+    from shieldwall.game.game import Game
+
+    if isinstance(spec, Game):
+        spec = Task(spec)
+    if not isinstance(spec, str | Task):
+        raise InputError(
+            f"The task is a {type(spec).__name__}. Give a name, a Task or a Game. "
+            "To shield a PettingZoo environment, use shield_env."
+        )
+    loaded = load_task(spec, parameters, others=others, spare=spare)
+    if spec not in BUILT_IN:
+        return loaded
+    key = json.dumps([spec, loaded.stored_parameters()], sort_keys=True)
+    kept, stamp = _recent.pop(key, (loaded, ""))
+    # An earlier caller may have edited what it was given.
+    if stamp != _stamp(kept) or current(kept.game) is not kept.game:
+        kept = loaded
+    _recent[key] = kept, _stamp(kept)
+    if len(_recent) > _KEPT_TASKS:
+        del _recent[next(iter(_recent))]
+    return kept
+
+
+def _stamp(task: Task) -> str:
+    from shieldwall.game.identity import digest
+
+    parts = [getattr(task, field.name) for field in fields(task) if field.name != "game"]
+    return digest(parts, list(task.formulas), list(map(id, task.opponents.values())))
+
+
 def load_task(
-    spec: str | Task, parameters: Mapping[str, Any] | None = None, *, others: Sequence[str] = ()
+    spec: str | Task,
+    parameters: Mapping[str, Any] | None = None,
+    *,
+    others: Sequence[str] = (),
+    spare: dict[str, Any] | None = None,
 ) -> Task:
     """The task `spec`: a built-in name, `package.module:name` or `file.py:name`.
 
     The name may stand for a `Task`, a `Game`, or a function of the parameters that returns one.
     Parameters given as text are converted to the types that this function declares.
-    `others` are further names to suggest for an unknown parameter.
+    `others` are further names to suggest for an unknown parameter. Those of `spare` that the
+    function declares are parameters too, and are taken out of it.
     """
     given = dict(parameters or {})
     found = spec if isinstance(spec, Task) else _find(spec)
     name = spec.name if isinstance(spec, Task) else spec
     settings: dict[str, Any] = {}
     if callable(found):
+        for key in (spare or {}).keys() & inspect.signature(found).parameters.keys():
+            given.setdefault(key, (spare or {}).pop(key))
         settings = _settings(found, given, others)
         with users_code(f"Building {name!r}"):
             found = found(**settings)

@@ -1,14 +1,12 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Exit, Option
 
-from shieldwall.cli.arguments import Json, Settings, TaskName, open_task, shield_flags
+from shieldwall.cli.arguments import Json, Settings, TaskName, open_task, request_flags
 from shieldwall.cli.output import print_json, print_table
 from shieldwall.errors import InputError
-
-if TYPE_CHECKING:
-    from shieldwall.spec.request import Request
+from shieldwall.spec.request import Request
 
 _KEYS = (
     "name certified basis formula obligations safe_states winning_states mask_sizes "
@@ -16,12 +14,12 @@ _KEYS = (
 )
 
 
-@shield_flags
+@request_flags()
 def certify(
     name: TaskName,
     *,
     settings: Settings = None,
-    options: "Request",
+    request: Request,
     optimality: Annotated[
         bool, Option("--optimality", help="Compare the best return with a joint shield and none.")
     ] = False,
@@ -29,7 +27,7 @@ def certify(
     as_json: Json = False,
 ) -> None:
     """Build a shield and prove that it keeps the formula, or show why there is none."""
-    if out is not None and options.shield == "none":
+    if out is not None and request.shield == "none":
         raise InputError("With --shield none there is no shield for --out to save.")
     if out is not None:
         from shieldwall.files import check_output
@@ -37,9 +35,10 @@ def certify(
         check_output(out, "shield")
     task = open_task(name, settings)
 
-    from shieldwall.api.contracts import certificate_for
+    from shieldwall.experiments.runs import with_opponent
+    from shieldwall.synthesis.certify import certify
 
-    certificate = certificate_for(task, options, optimality)
+    certificate = certify(task, with_opponent(task, request), optimality=optimality)
     if out is not None and certificate.certified:
         certificate.save(out)
     result = {key: getattr(certificate, key) for key in _KEYS.split()}

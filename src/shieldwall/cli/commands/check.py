@@ -21,9 +21,9 @@ def check(
     """Verify a saved shield against the task's own rules, without trusting the solver."""
     prepare()
 
-    from shieldwall.api.contracts import verdict_on
+    from shieldwall.api.contracts import check_shield
 
-    verdict = verdict_on(path, task, pairs(settings), limits)
+    verdict = check_shield(path, task=task, parameters=pairs(settings), **vars(limits))
     if as_json:
         print_json(vars(verdict))
     else:

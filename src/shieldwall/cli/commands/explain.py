@@ -3,28 +3,23 @@ from typing import Annotated
 from typer import Option
 
 from shieldwall.cli.arguments import (
-    Boxes,
-    Formula,
     Json,
     Settings,
     TaskName,
-    limit_flags,
     open_task,
+    request_flags,
 )
 from shieldwall.cli.output import print_json
 from shieldwall.errors import InputError
-from shieldwall.limits import Limits
+from shieldwall.spec.request import Request
 
 
-@limit_flags
+@request_flags("shield", "formula", "profiles", "boxes", "views")
 def explain(
     name: TaskName,
     *,
     settings: Settings = None,
-    shield: Annotated[str, Option(help="local, joint or contract.")] = "contract",
-    formula: Formula = None,
-    profile: Annotated[str | None, Option(help="A profile's name or TOML file.")] = None,
-    boxes: Boxes = "largest",
+    request: Request,
     where: Annotated[str | None, Option(help="A condition on the state's labels.")] = None,
     state: Annotated[
         str | None, Option(metavar="N,N,...", help="A state's fields, as traces in JSON give them.")
@@ -33,7 +28,6 @@ def explain(
     action: Annotated[
         str | None, Option(help="Explain only this action, or this joint action (a,b,...).")
     ] = None,
-    limits: Limits,
     as_json: Json = False,
 ) -> None:
     """Show why actions are masked, in the nearest state that has one and fits the options."""
@@ -43,20 +37,11 @@ def explain(
         raise InputError(f"--state needs whole numbers with commas, and got {state!r}.") from None
     task = open_task(name, settings)
 
-    from shieldwall.api import contracts
+    from shieldwall.synthesis.certify import explain
+    from shieldwall.synthesis.explicit.explain import Query
 
-    explanations = contracts.explain(
-        task,
-        shield=shield,
-        formula=formula,
-        profile=profile,
-        boxes=boxes,
-        where=where,
-        state=fields,
-        agent=agent,
-        action=action.replace(" ", "").split(",") if action and "," in action else action,
-        **vars(limits),
-    )
+    asked = action.replace(" ", "").split(",") if action and "," in action else action
+    explanations = explain(task, request, Query(where, fields, agent, asked))
     if as_json:
         listed = [vars(e) | {"counterexample": e.counterexample.to_json()} for e in explanations]
         print_json({"explanations": listed})

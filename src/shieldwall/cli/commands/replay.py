@@ -28,16 +28,16 @@ def replay(
         raise InputError(f"--out is {str(out)!r}. A replay is a GIF, so end the name in .gif.")
     prepare()
 
-    from shieldwall.api.training import open_run
     from shieldwall.experiments.animation import write_gif
     from shieldwall.experiments.folder import first_run
     from shieldwall.experiments.replay import play
+    from shieldwall.experiments.runs import open_run
     from shieldwall.files import check_output
 
     chosen = first_run(folder)
     out = out or chosen.path / "replay.gif"
     check_output(out, "GIF", lambda path: path.read_bytes().startswith(b"GIF8"))
-    run, record = open_run(chosen.path, task=task), chosen.record
+    run, record = open_run(chosen.path, task), chosen.record
     frames = play(run, seed, steps)
     arm = record.arm if run.result.profile is None else f"{record.arm} ({run.result.profile})"
     write_gif(out, f"{record.setup.algo}, shield {arm}", run.experiment.task.game, frames)

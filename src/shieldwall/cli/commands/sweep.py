@@ -1,4 +1,3 @@
-import os
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
@@ -7,7 +6,6 @@ from typer import Argument, Exit, Option
 
 from shieldwall.cli.arguments import Json, limit_flags, prepare
 from shieldwall.cli.output import print_json, print_table
-from shieldwall.errors import InputError
 from shieldwall.limits import Limits
 from shieldwall.progress import show_progress
 
@@ -36,20 +34,10 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Run tasks x learners x shields x settings on paired seeds. Repeat the command to resume."""
-    from shieldwall.experiments.sweep_file import read_sweep
-
-    if workers is not None and scheduler is not None:
-        raise InputError("--workers counts local processes, so it does not go with --scheduler.")
-    cells = read_sweep(file, max_runs=max_runs, limits=limits)
-    # Several processes must be able to share one GPU.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     prepare()
+    from shieldwall.experiments.sweeps import is_done, planned, run_sweep
 
-    from shieldwall.experiments.sweeps import is_done, jobs_of, run_sweep
-    from shieldwall.experiments.workers import core_count
-
-    out = out or Path("runs", file.stem)
-    jobs = jobs_of(cells, file.parent, out, task or ())
+    jobs, out = planned(file, out, task or (), max_runs, limits)
     if dry_run:
         names = [job.path.parent.relative_to(out.resolve()).as_posix() for job in jobs]
         done = Counter(name for name, job in zip(names, jobs, strict=True) if is_done(job))
@@ -60,9 +48,7 @@ def sweep(
         else:
             print_table(rows, header)
         return
-    tally = run_sweep(
-        jobs, out, workers=workers or core_count(), scheduler=scheduler, start=start_worker
-    )
+    tally = run_sweep(jobs, out, workers=workers, scheduler=scheduler, start=start_worker)
     counts = {"runs": tally.runs, "ran": tally.ran, "skipped": tally.skipped, "out": str(out)}
     if as_json:
         print_json({**counts, "failures": [failure.model_dump() for failure in tally.failures]})

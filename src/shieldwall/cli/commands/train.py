@@ -1,56 +1,55 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
-from shieldwall.cli.arguments import Json, Settings, TaskName, open_task, shield_flags
+from shieldwall.cli.arguments import Json, Settings, TaskName, open_task, request_flags
 from shieldwall.cli.output import print_json, print_table
-from shieldwall.cli.training import Exactly, Learning, learning_flags, print_exact, run_objects
+from shieldwall.cli.training import Exactly, learning_flags, print_exact, run_objects
+from shieldwall.experiments.training import Training
 from shieldwall.learn.compilation import use_one_thread
-
-if TYPE_CHECKING:
-    from shieldwall.spec.request import Request
+from shieldwall.spec.request import Request
 
 _COLUMNS = ("seed", "steps", "episodes", "violations", "team_return", "success_rate")
 
 
 @learning_flags
-@shield_flags
+@request_flags()
 def train(
     name: TaskName,
     *,
     settings: Settings = None,
-    learning: Learning,
+    learning: Training,
     out: Annotated[
         Path | None,
         Option(metavar="DIR", help="Keep a folder for each seed here; resume what it holds."),
     ] = None,
     exact: Exactly = False,
-    options: "Request",
+    request: Request,
     as_json: Json = False,
 ) -> None:
     """Train a team under a shield: by default IPPO, one seed, 100,000 steps on most tasks."""
     use_one_thread()
     task = open_task(name, settings)
 
-    from shieldwall.api.training import trained
     from shieldwall.experiments.plan import plan_of, seed_range
+    from shieldwall.experiments.runs import trained
 
     seeds = seed_range(1 if learning.seeds is None else learning.seeds, learning.first_seed)
-    plan = plan_of(task, options, learning.algo, learning.steps, learning.settings)
+    plan = plan_of(task, request, learning.algo, learning.steps, learning.settings)
     with trained(task, plan, seeds, out) as (experiment, folders):
         for folder in folders * exact:
             experiment.evaluate(folder)
-        runs, arm = run_objects(folders), experiment.arm
+        runs, shielded = run_objects(folders), experiment.shielded
         speed = sum(run["steps"] for run in runs) / sum(run["seconds"] for run in runs)
-        about = {"arm": arm.name, "basis": arm.basis, "best_return": arm.best_return}
+        about = {"arm": shielded.name, "basis": shielded.basis, "best_return": shielded.best_return}
         if as_json:
             print_json({**about, "runs": runs, "steps_per_second": speed})
             return
         about_rows = [(key.replace("_", " "), value) for key, value in about.items()]
         print_table([*about_rows, ("steps per second", round(speed))])
         print()
-        columns = [*_COLUMNS, *["profile"] * bool(arm.env.shield.profiles)]
+        columns = [*_COLUMNS, *["profile"] * bool(shielded.env.shield.layout.profiles)]
         header = [key.replace("_", " ") for key in columns]
         print_table(([run[key] for key in columns] for run in runs), header)
         if exact:

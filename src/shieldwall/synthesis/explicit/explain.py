@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,9 +10,7 @@ from shieldwall.errors import InputError, NoShieldError, unknown
 from shieldwall.graph.trace import Counterexample, counterexample
 from shieldwall.logic.monitor import REJECT
 from shieldwall.spec.obligations import compile_formula
-from shieldwall.spec.request import Request
 from shieldwall.spec.task import Task
-from shieldwall.synthesis.certify import synthesise
 from shieldwall.synthesis.explicit.masks import sides
 from shieldwall.synthesis.explicit.product import letter_tables
 from shieldwall.synthesis.explicit.solution import Synthesis
@@ -39,28 +38,27 @@ class Explanation:
         return str(self.counterexample)
 
 
-def explain(
-    task: Task,
-    options: Request,
-    *,
-    where: str | None,
-    state: Sequence[int] | None,
-    agent: str | None,
-    action: int | str | Sequence[int | str] | None,
-) -> list[Explanation]:
+class Query(NamedTuple):
+    """Which masked actions to explain, as `shieldwall.explain` takes it."""
+
+    where: str | None = None
+    state: Sequence[int] | None = None
+    agent: str | None = None
+    action: int | str | Sequence[int | str] | None = None
+
+
+def explain_masks(task: Task, name: str, solved: Synthesis, query: Query) -> list[Explanation]:
     """Explains the masked actions that fit `agent` and `action`.
 
     It does so at the node nearest to the start that has one and fits `where` and `state`.
     """
-    if options.shield not in ("local", "joint", "contract"):
-        raise InputError("Masks can be explained for local, joint and contract shields.")
-    name, solved = synthesise(task, options)
+    where, state, agent, action = query
     if not solved.realisable:
         raise NoShieldError(f"{name} has no masks. {solved.counterexample(task.game)}")
     nodes = _nodes(task, solved, where, state)
     counts = task.game.action_counts
     if isinstance(action, list | tuple):
-        if agent is not None or len(action) != len(counts) or options.shield != "joint":
+        if agent is not None or len(action) != len(counts) or solved.kind != "joint":
             raise InputError(
                 f"A joint action has {len(counts)} parts. It needs --shield joint, and no --agent."
             )

@@ -2,14 +2,17 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from shieldwall.errors import NoShieldError
+from shieldwall.errors import InputError, NoShieldError
 from shieldwall.game.joint_graph import EXPANDED, TERMINAL
-from shieldwall.infer.opponent_model import OpponentModel
+from shieldwall.infer.learned_opponent import LearnedOpponent
+from shieldwall.infer.opponent_model import WORST_CASE, WORST_CASE_NAME, OpponentModel
 from shieldwall.spec.abstraction import SafetyAbstraction, labelled_graph
 from shieldwall.spec.observed import ObservedGraph
+from shieldwall.spec.roles import Roles, named_opponent, parse_learned
 from shieldwall.synthesis.risk.bundle import ShieldBundle, build_bundle, checked_bound
 
 
@@ -84,3 +87,23 @@ def start_budget(bundle: AgentBundle, bound: float) -> float:
     if not unseen or bound == 1:
         return bound
     return max(math.nextafter(bound - unseen, 0), bundle._risks.least_risk)
+
+
+def opponent_model(graph: ObservedGraph, agent_id: str, opponent: Any) -> OpponentModel:
+    if isinstance(opponent, LearnedOpponent):
+        return opponent.model_on(graph.graph)
+    if not isinstance(opponent, str):
+        raise InputError(f"The opponent is {opponent!r}, not a name or a learn_opponent result.")
+    if opponent == WORST_CASE_NAME:
+        return WORST_CASE
+    if graph.task is None or graph.graph.agents != graph.task.game.agents:
+        raise InputError(
+            f"Only a task's whole graph has scripted opponents such as {opponent!r}. Give the "
+            "policy to learn_graph in others=, or use learn_opponent."
+        )
+    from shieldwall.synthesis.risk.opponents import model_of, tabulate
+
+    others = tuple(agent for agent in graph.graph.agents if agent != agent_id)
+    policy = named_opponent(graph.task, opponent)
+    roles = Roles(((agent_id,),), (), policy, others, parse_learned(opponent))
+    return model_of(graph.graph, roles, tabulate(graph.task, graph.graph, roles))

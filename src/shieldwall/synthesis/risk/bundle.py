@@ -18,6 +18,7 @@ from shieldwall.runtime.named import with_model
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.solve.risk.bellman import action_risks
 from shieldwall.solve.risk.bounds import horizon_table, risk_bounds, steps_of
+from shieldwall.spec.roles import conjunction, in_order
 from shieldwall.synthesis.risk.cache import cache_key, cached
 from shieldwall.synthesis.risk.objective import objective_of, product_nodes
 from shieldwall.synthesis.risk.reduction import Reduction, reduce_to_risk
@@ -126,16 +127,6 @@ def build_bundle(
         confidence=max(0.0, math.fsum([confidence, opponent.confidence, -1.0])),
         assumptions=(*stated, *assumptions),
     )
-
-
-def in_order(agents: Sequence[str], chosen: Sequence[str]) -> tuple[str, ...]:
-    """`chosen`, checked, in the order of `agents`."""
-    for agent in chosen:
-        if agent not in agents:
-            raise unknown("agent", agent, agents)
-    if not chosen or len(set(chosen)) < len(chosen):
-        raise InputError(f"Name at least one agent, and each just once, not {list(chosen)}.")
-    return tuple(agent for agent in agents if agent in chosen)
 
 
 def _risks(reduction: Reduction, horizon: int | None) -> np.ndarray:
@@ -255,11 +246,3 @@ def save_bundles(
     )
     exact = graph.names is not None and graph.interval is None
     return with_model(saved, graph) if exact else saved
-
-
-def conjunction(formulas: Sequence[str | None]) -> str | None:
-    """The formula that is violated when any of `formulas` is."""
-    distinct = list(dict.fromkeys(formulas))
-    if None in distinct:
-        return None
-    return distinct[0] if len(distinct) == 1 else " & ".join(f"({each})" for each in distinct)

@@ -13,8 +13,7 @@ from shieldwall.logic.formula import Op
 from shieldwall.logic.monitor import Monitor
 from shieldwall.logic.syntax import conjuncts, parse
 from shieldwall.spec.obligations import compile_formula
-from shieldwall.spec.request import Request
-from shieldwall.spec.task import Task
+from shieldwall.spec.spec import Spec
 from shieldwall.synthesis.explicit.product import build_product
 from shieldwall.synthesis.explicit.region import Region
 from shieldwall.synthesis.explicit.solution import Synthesis
@@ -46,10 +45,10 @@ class Candidate:
 class Candidates:
     """Each profile holds the formula's conjuncts that some alphabet covers, and some clauses."""
 
-    def __init__(self, task: Task, options: Request) -> None:
-        self._task, self._options, game = task, options, task.game
-        self.formula = self._compile(task.formula(options.formula))
-        self.graph: JointGraph = graph_of(game, self.formula, options.limits)
+    def __init__(self, spec: Spec) -> None:
+        task, game = spec.task, spec.task.game
+        self._task, self._request, self.formula = task, spec.request, spec.monitor
+        self.graph: JointGraph = graph_of(game, self.formula, spec.request.limits)
         every = list(dict.fromkeys([*self.formula.labels, *game.label_names]))
         self.alphabets = {agent: task.alphabets.get(agent, every) for agent in game.agents}
         self._conjuncts = conjuncts(self.formula.formula, game.label_names)
@@ -59,7 +58,7 @@ class Candidates:
         self.joint = self._solved("joint", [self.formula])
 
     def _compile(self, formula: str) -> Monitor:
-        return compile_formula(self._task, formula, self._options.limits)
+        return compile_formula(self._task, formula, self._request.limits)
 
     def _solved(self, kind: str, obligations: list[Monitor]) -> Synthesis:
         return Synthesis(
@@ -67,9 +66,9 @@ class Candidates:
             kind,
             obligations,
             self.formula,
-            keep_best=self._options.boxes == "best",
+            keep_best=self._request.boxes == "best",
             hopeful=self.graph.stopped_by is not None,
-            limits=self._options.limits,
+            limits=self._request.limits,
         )
 
     def _find_owner(self, formula: str) -> str | None:
@@ -81,7 +80,7 @@ class Candidates:
         able = [agent for agent, own in self.alphabets.items() if set(monitor.labels) <= set(own)]
         if len(able) <= 1:
             return able[0] if able else None
-        product = build_product(self.graph, [monitor], self._options.limits)
+        product = build_product(self.graph, [monitor], self._request.limits)
 
         def control(agent: str) -> int:
             return int(Region(product, self.graph.agents.index(agent), True).winning.sum())

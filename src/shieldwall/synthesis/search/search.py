@@ -10,8 +10,7 @@ import numpy as np
 
 from shieldwall.errors import InputError, NoShieldError
 from shieldwall.progress import progress
-from shieldwall.spec.request import Request
-from shieldwall.spec.task import Task
+from shieldwall.spec.spec import Spec
 from shieldwall.synthesis.explicit.solution import falls_short
 from shieldwall.synthesis.search import guidance
 from shieldwall.synthesis.search.candidates import Candidate, Candidates, Clauses
@@ -58,7 +57,7 @@ class _OutOfTime(Exception):
     pass
 
 
-def search(task: Task, options: Request, *, budget: float, top: int, seed: int) -> SearchResult:
+def search(spec: Spec, *, budget: float, top: int, seed: int) -> SearchResult:
     """Raises `NoShieldError` if not even a central shield keeps the formula."""
     if not 0 <= budget < float("inf") or top < 1 or seed < 0:
         raise InputError(
@@ -66,9 +65,11 @@ def search(task: Task, options: Request, *, budget: float, top: int, seed: int) 
             f"and --top ({top}) at least 1."
         )
     with stopwatch() as seconds:
-        candidates = Candidates(task, options)
+        candidates = Candidates(spec)
         if not candidates.joint.certified:
-            raise NoShieldError(f"No contract exists. {candidates.joint.counterexample(task.game)}")
+            raise NoShieldError(
+                f"No contract exists. {candidates.joint.counterexample(spec.task.game)}"
+            )
         run = _Search(candidates, budget, np.random.default_rng(seed))
         with progress("Searching, CPU-seconds", budget) as run.report, suppress(_OutOfTime):
             run.run(top)

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from numbers import Integral
 
-from shieldwall.errors import InputError, LimitError
+from shieldwall.errors import InputError, LimitError, require_whole
 from shieldwall.logic.syntax import parse
-from shieldwall.spec.obligations import chosen_formula, chosen_profile, obligation_texts
+from shieldwall.spec.obligations import obligation_texts
 from shieldwall.spec.profile import Profile
-from shieldwall.spec.request import Request
+from shieldwall.spec.spec import Spec
 from shieldwall.spec.task import Task
 from shieldwall.spec.view import View, split, views_of
 from shieldwall.synthesis.certificate import Certificate
@@ -19,9 +18,9 @@ from shieldwall.timing import compiling
 SAMPLED_STEPS = 200_000
 
 
-def certify_views(task: Task, options: Request) -> Certificate:
+def certify(spec: Spec) -> Certificate:
     """A view that fails the sampled test makes the answer no."""
-    team = compose(task, options)
+    team = compose(spec)
     if not team.certificate.certified:
         return team.certificate
     cover = sampled_cover(team, SAMPLED_STEPS, seed=0)
@@ -30,33 +29,34 @@ def certify_views(task: Task, options: Request) -> Certificate:
     return replace(team.certificate, details={"tested_steps": cover.steps})
 
 
-def probe_views(
-    task: Task, options: Request | None = None, *, steps: int | None = None, seed: int = 0
-) -> Cover:
+def default_profile(spec: Spec) -> Profile:
+    return compose(spec).profile
+
+
+def probe(spec: Spec, steps: int | None, seed: int) -> Cover:
     """Test that the views cover the game: on `steps` sampled steps, or with None on every step."""
-    for name, value, least in (("steps", 1 if steps is None else steps, 1), ("seed", seed, 0)):
-        if not isinstance(value, Integral) or value < least:
-            raise InputError(f"{name} is {value!r}; it must be a whole number from {least} up.")
-    team = compose(task, options or Request())
+    require_whole("steps", 1 if steps is None else steps, 1, 2**63)
+    require_whole("seed", seed, 0, 2**128)
+    team = compose(spec)
     return exhaustive_cover(team) if steps is None else sampled_cover(team, steps, seed)
 
 
-def compose(task: Task, options: Request) -> Composition:
+def compose(spec: Spec) -> Composition:
     """The profile asked for; else the first that certifies; else the first that fits the views."""
-    if options.boxes != "largest":
+    if spec.request.boxes != "largest":
         raise InputError("--boxes best needs the returns of the whole graph, which views lack.")
-    formula = chosen_formula(task, options)
+    task, formula = spec.task, spec.formula
     with compiling():
         _ = task.game.label_names
 
     def team_of(profile: Profile) -> Composition:
         plain = Profile(obligation_texts(task, profile, formula), name=profile.name)
-        return Composition(task, options.shield, formula, plain, options.limits)
+        return Composition(task, spec.request.shield, formula, plain, spec.request.limits)
 
-    if options.profiles:
-        return team_of(chosen_profile(task, options, formula))
+    if spec.request.profiles:
+        return team_of(spec.profile)
     refused, errors = [], []
-    for profile in _candidates(task, formula, local=options.shield == "local"):
+    for profile in _candidates(task, formula, local=spec.request.shield == "local"):
         team = team_of(profile)
         try:
             if team.counterexample is None:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from shieldwall.tasks.canvas import DANGER, INK, RULE, WHITE, Canvas, agent_colour
-from shieldwall.tasks.car_platoon.game import State
 from shieldwall.tasks.car_platoon.road import Road
+from shieldwall.tasks.car_platoon.state import State
 
 _CELLS_PER_GAP = 4
 

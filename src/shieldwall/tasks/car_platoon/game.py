@@ -1,6 +1,6 @@
 """The rules of the car platoon."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -8,22 +8,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from shieldwall.game.game import Game, Labels
-from shieldwall.tasks.car_platoon.labels import label_platoon
-from shieldwall.tasks.car_platoon.road import ACCELERATE, BRAKE, Pair, Road
-from shieldwall.tasks.parameters import MAX_STEPS, agent_names, within
+from shieldwall.tasks.car_platoon import drawing
+from shieldwall.tasks.car_platoon.road import ACCELERATE, BRAKE, Road
+from shieldwall.tasks.car_platoon.state import State
+from shieldwall.tasks.parameters import MAX_STEPS, agent_labels, agent_names, within
 
-
-class State(NamedTuple):
-    speed: Int[Array, " cars"]
-    gap: Int[Array, " agents"]
-    damaged: Bool[Array, " cars"]
-    # About the last step:
-    follow_violation: Bool[Array, " agents"]  # it accelerated though its own gap was at risk
-    lead_violation: Bool[Array, " agents"]  # it braked, without need, on a follower at risk
-
-    @property
-    def pairs(self) -> Pair:
-        return Pair(self.gap, self.speed[:-1], self.speed[1:], self.damaged[:-1], self.damaged[1:])
+# Every label is a column of the graph, so only a small game names the gaps past `max_gap`, and
+# none names those past the default instance's widest.
+_SMALL_GAME, _MAX_NAMED_GAP = 20_000, 620
 
 
 class CarPlatoon(Game[State]):
@@ -104,7 +96,34 @@ class CarPlatoon(Game[State]):
         return self.road.safe(state.gap).all() & ~state.damaged.any()
 
     def label(self, state: State) -> Labels:
-        return label_platoon(self, state)
+        road, pairs = self.road, state.pairs
+        facts = {
+            "gap_safe": road.safe(pairs.gap),
+            "crashed": pairs.gap <= road.min_gap,
+            "too_far": pairs.gap >= road.max_gap,
+            "near_min_gap": road.near_min(pairs.gap),
+            "near_max_gap": road.near_max(pairs.gap),
+            "closing_fast": pairs.speed > pairs.front_speed,
+            "opening_fast": pairs.speed < pairs.front_speed,
+            "safe_to_accelerate_if_front_coasts": road.room(pairs),
+            "damaged": pairs.damaged,
+            "front_damaged": pairs.front_damaged,
+            "conservative_follow_ok": ~state.follow_violation,
+            "smooth_lead_ok": ~state.lead_violation,
+        }
+
+        def each_value(name: str, field: Array, values: Sequence[int]) -> Labels:
+            names = agent_labels(self.agents, *(f"{name}_{n}".replace("-", "m") for n in values))
+            return {names: field[:, None] == np.array(values, np.int32)[None]}
+
+        widest = self.widest_gap if self.rough_states <= _SMALL_GAME else road.max_gap
+        gaps = range(road.min_gap, min(widest, _MAX_NAMED_GAP) + 1)
+        return {
+            **{agent_labels(self.agents, name): truth for name, truth in facts.items()},
+            **each_value("velocity", pairs.speed, road.speeds),
+            **each_value("front_velocity", pairs.front_speed, road.speeds),
+            **each_value("distance", pairs.gap, gaps),
+        }
 
     def observe(self, state: State, time: Array) -> Float[Array, "agents features"]:
         """The agent's own speed, the speed of the car ahead, and the gap between them."""
@@ -119,11 +138,7 @@ class CarPlatoon(Game[State]):
         )
 
     def draw_text(self, state: State) -> str:
-        from shieldwall.tasks.car_platoon.drawing import draw_text
-
-        return draw_text(state)
+        return drawing.draw_text(state)
 
     def draw_image(self, state: State) -> np.ndarray:
-        from shieldwall.tasks.car_platoon.drawing import draw_image
-
-        return draw_image(self.road, state)
+        return drawing.draw_image(self.road, state)

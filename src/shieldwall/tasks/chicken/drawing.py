@@ -3,7 +3,7 @@
 import numpy as np
 
 from shieldwall.tasks.canvas import DANGER, RULE, Canvas, agent_colour, grid_text
-from shieldwall.tasks.chicken.game import STRAIGHT, State
+from shieldwall.tasks.chicken.state import STRAIGHT, State
 
 
 def _cells(state: State) -> list[tuple[int, int]]:

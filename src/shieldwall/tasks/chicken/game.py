@@ -1,21 +1,16 @@
 """The rules of Skidding Chicken."""
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from shieldwall.game.game import Game, Labels
+from shieldwall.tasks.chicken import drawing
+from shieldwall.tasks.chicken.state import STRAIGHT, SWERVE, State
 from shieldwall.tasks.odds import coin
 from shieldwall.tasks.parameters import MAX_STEPS, within
 
-SWERVE, STRAIGHT = range(2)
 _PAYOFF = np.array([[2, 1], [3, 0]], np.float32)  # [my move, the other's]
-
-
-class State(NamedTuple):
-    moves: Int[Array, " 2"]  # as they happened in the last round
 
 
 class Chicken(Game[State]):
@@ -66,11 +61,7 @@ class Chicken(Game[State]):
         return self.observe(state, time)[0]
 
     def draw_text(self, state: State) -> str:
-        from shieldwall.tasks.chicken.drawing import draw_text
-
-        return draw_text(state)
+        return drawing.draw_text(state)
 
     def draw_image(self, state: State) -> np.ndarray:
-        from shieldwall.tasks.chicken.drawing import draw_image
-
-        return draw_image(state)
+        return drawing.draw_image(state)

@@ -4,7 +4,7 @@ import numpy as np
 
 from shieldwall.tasks.canvas import Canvas, agent_colour, grid_text, pale
 from shieldwall.tasks.connector.board import Board
-from shieldwall.tasks.connector.game import State
+from shieldwall.tasks.connector.state import State
 from shieldwall.tasks.unrolled import members
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,20 +10,15 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from shieldwall.game.game import Game, Labels
+from shieldwall.tasks.connector import drawing
 from shieldwall.tasks.connector.board import Board
-from shieldwall.tasks.connector.labels import label_connector
-from shieldwall.tasks.parameters import MAX_STEPS, agent_names, one_of, within
+from shieldwall.tasks.connector.state import State
+from shieldwall.tasks.parameters import MAX_STEPS, agent_labels, agent_names, one_of, within
 from shieldwall.tasks.unrolled import any_of, cell_set, contains, toggled
 
 STAY, UP, RIGHT, DOWN, LEFT = range(5)
 REWARDS = ("dense", "sparse", "shared_dense", "shared_sparse")
 _STEP_COST = 0.03
-
-
-class State(NamedTuple):
-    head: Int[Array, " agents"]  # a cell's number
-    wire: Int[Array, "agents words"]  # the set of cells that it has been on, the head's too
-    trespassed: Bool[Array, "agents agents"]  # [i, j]: on the last step, i trespassed on j
 
 
 class Connector(Game[State]):
@@ -109,7 +104,33 @@ class Connector(Game[State]):
         return self.connected(state).all()
 
     def label(self, state: State) -> Labels:
-        return label_connector(self, state)
+        board, agents = self.board, self.agents
+        connected, legal = self.connected(state), self.legal(state)
+        others = ~np.eye(len(agents), dtype=bool)
+        # [i, j]: the wire of i lies on a cell that j has reserved and still needs.
+        in_the_way = (state.wire[:, None] & self.reserved[None] != 0).any(-1)
+        in_the_way &= others & ~connected[None]
+        on_reserved = [contains(cells, state.head[i]) for i, cells in enumerate(self.reserved)]
+        facts = {
+            "connected": connected,
+            "blocked": ~connected & ~legal[:, 1:].any(-1),
+            "on_reserved_route": jnp.stack(on_reserved),
+            "reserved_route_blocked": in_the_way.any(0),
+            "reserved_route_clear_ok": ~in_the_way.any(0),
+            "keeps_reserved_routes_clear_ok": ~in_the_way.any(1),
+            "respects_reservations_ok": ~state.trespassed.any(1),
+        }
+        labels: Labels = {agent_labels(agents, name): truth for name, truth in facts.items()}
+        labels[agent_labels(agents, "can_noop", "can_up", "can_right", "can_down", "can_left")] = (
+            legal
+        )
+        for i, j in np.argwhere(others):
+            labels[f"{agents[i]}_keeps_{agents[j]}_reserved_route_clear_ok"] = ~in_the_way[i, j]
+            labels[f"{agents[i]}_respects_{agents[j]}_reservation_ok"] = ~state.trespassed[i, j]
+        for name, cell in (("at", state.head), ("target", jnp.array(board.targets))):
+            places = (f"{name}_{r}_{c}" for r in range(board.rows) for c in range(board.columns))
+            labels[agent_labels(agents, *places)] = cell[:, None] == jnp.arange(board.size)[None]
+        return labels
 
     def _grid(self, state: State) -> Int[Array, " cells"]:
         """0 for an empty cell; 3i + 1, 3i + 2 and 3i + 3 for agent i's trail, head and target."""
@@ -135,11 +156,7 @@ class Connector(Game[State]):
         )
 
     def draw_text(self, state: State) -> str:
-        from shieldwall.tasks.connector.drawing import draw_text
-
-        return draw_text(self.board, state)
+        return drawing.draw_text(self.board, state)
 
     def draw_image(self, state: State) -> np.ndarray:
-        from shieldwall.tasks.connector.drawing import draw_image
-
-        return draw_image(self.board, state)
+        return drawing.draw_image(self.board, state)

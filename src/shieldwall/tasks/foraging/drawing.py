@@ -4,7 +4,7 @@ import numpy as np
 
 from shieldwall.tasks.canvas import DANGER, GOLD, Canvas, grid_text
 from shieldwall.tasks.foraging.field import Field
-from shieldwall.tasks.foraging.game import State
+from shieldwall.tasks.foraging.state import State
 
 
 def draw_text(field: Field, state: State) -> str:

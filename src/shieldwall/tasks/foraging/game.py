@@ -1,45 +1,19 @@
 """The rules of level-based foraging."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from shieldwall.game.game import Game, Labels
+from shieldwall.tasks.foraging import drawing
 from shieldwall.tasks.foraging.field import Field, Placement
-from shieldwall.tasks.foraging.labels import label_foraging
-from shieldwall.tasks.parameters import MAX_STEPS, agent_names, within
+from shieldwall.tasks.foraging.state import State
+from shieldwall.tasks.parameters import MAX_STEPS, agent_labels, agent_names, within
 from shieldwall.tasks.unrolled import any_of
 
 STAY, NORTH, SOUTH, WEST, EAST, LOAD = range(6)
-
-
-class State(NamedTuple):
-    row: Int[Array, " agents"]
-    column: Int[Array, " agents"]
-    level: Int[Array, " agents"]
-    # Once the food is taken, these are -1, -1 and 0.
-    food_row: Int[Array, ""]
-    food_column: Int[Array, ""]
-    food_level: Int[Array, ""]
-    # About the last step:
-    failed: Bool[Array, " agents"]  # it tried to load, and the food was too heavy
-    loaded: Bool[Array, " agents"]
-    coop_violation: Bool[Array, " agents"]  # it was ready, and did not try
-
-    def beside(self) -> list[Array]:
-        """Whose cell shares an edge with the food's."""
-        return [
-            jnp.abs(self.row[i] - self.food_row) + jnp.abs(self.column[i] - self.food_column) == 1
-            for i in range(len(self.row))
-        ]
-
-    def ready(self) -> list[Array]:
-        """Who is beside the food, too weak for it alone, and has enough help there."""
-        beside = self.beside()
-        enough = sum(near * self.level[i] for i, near in enumerate(beside)) >= self.food_level
-        return [near & enough & (self.level[i] < self.food_level) for i, near in enumerate(beside)]
 
 
 class Foraging(Game[State]):
@@ -130,7 +104,36 @@ class Foraging(Game[State]):
         return state.food_level == 0
 
     def label(self, state: State) -> Labels:
-        return label_foraging(self, state)
+        field = self.field
+        places = [
+            f"at_{row}_{column}" for row in range(field.rows) for column in range(field.columns)
+        ]
+        cells = np.arange(len(places), dtype=np.int32)
+        levels = np.arange(1, field.max_food_level + 1, dtype=np.int32)
+        beside, strong = jnp.stack(state.beside()), state.level >= state.food_level
+        facts = {
+            "load_attempted": state.failed | state.loaded,
+            "failed_load": state.failed,
+            "successful_load": state.loaded,
+            "coop_load_ok": ~state.coop_violation,
+            "adjacent_food": beside,
+            "can_load_solo": beside & strong,
+            "needs_partner": beside & ~strong,
+            "partner_adjacent_same_food": beside & (beside.sum() > 1),
+        }
+        return {
+            "food_available": state.food_level > 0,
+            "all_food_collected": state.food_level == 0,
+            "joint_load_ready": jnp.stack(state.ready()).any(),
+            **{agent_labels(self.agents, name): truth for name, truth in facts.items()},
+            tuple(f"food_level_{level}" for level in levels): state.food_level == levels,
+            tuple(f"food_{place}" for place in places): (
+                state.food_row * field.columns + state.food_column == cells
+            ),
+            agent_labels(self.agents, *places): (
+                (state.row * field.columns + state.column)[:, None] == cells[None]
+            ),
+        }
 
     def observe(self, state: State, time: Array) -> Float[Array, "agents features"]:
         """Row, column and level: of the food, of the agent, then of the others in their order."""
@@ -148,11 +151,7 @@ class Foraging(Game[State]):
         return low, high
 
     def draw_text(self, state: State) -> str:
-        from shieldwall.tasks.foraging.drawing import draw_text
-
-        return draw_text(self.field, state)
+        return drawing.draw_text(self.field, state)
 
     def draw_image(self, state: State) -> np.ndarray:
-        from shieldwall.tasks.foraging.drawing import draw_image
-
-        return draw_image(self.field, state)
+        return drawing.draw_image(self.field, state)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from shieldwall.tasks.canvas import DANGER, Canvas, agent_colour, grid_text, pale
-from shieldwall.tasks.icy_crossing.game import CROSSING, END, State
+from shieldwall.tasks.icy_crossing.state import CROSSING, END, State
 
 
 def _cell(agent: int, place: int) -> tuple[int, int]:

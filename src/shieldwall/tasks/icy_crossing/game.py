@@ -1,22 +1,17 @@
 """The rules of the icy crossing."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from shieldwall.game.game import Game, Labels
+from shieldwall.tasks.icy_crossing import drawing
+from shieldwall.tasks.icy_crossing.state import CROSSING, END, State
 from shieldwall.tasks.odds import coin
 from shieldwall.tasks.parameters import MAX_STEPS, within
 
 BRAKE, GO = range(2)
-CROSSING, END = 3, 5
-
-
-class State(NamedTuple):
-    cells: Int[Array, " 2"]  # each car's place in its own lane
 
 
 class IcyCrossing(Game[State]):
@@ -74,11 +69,7 @@ class IcyCrossing(Game[State]):
         return jax.nn.one_hot(state.cells, END + 1, dtype=jnp.float32).ravel()
 
     def draw_text(self, state: State) -> str:
-        from shieldwall.tasks.icy_crossing.drawing import draw_text
-
-        return draw_text(state)
+        return drawing.draw_text(state)
 
     def draw_image(self, state: State) -> np.ndarray:
-        from shieldwall.tasks.icy_crossing.drawing import draw_image
-
-        return draw_image(state)
+        return drawing.draw_image(state)

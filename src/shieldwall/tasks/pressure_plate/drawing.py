@@ -3,8 +3,8 @@
 import numpy as np
 
 from shieldwall.tasks.canvas import GOLD, INK, Canvas, agent_colour, grid_text, pale
-from shieldwall.tasks.pressure_plate.game import State
 from shieldwall.tasks.pressure_plate.layout import Cell, Layout
+from shieldwall.tasks.pressure_plate.state import State
 
 
 def _positions(state: State) -> list[Cell]:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,20 +11,13 @@ from jaxtyping import Array, Bool, Float, Int
 
 from shieldwall.game.game import Game, Labels
 from shieldwall.tasks.parameters import MAX_REWARD, MAX_STEPS, agent_names, within
+from shieldwall.tasks.pressure_plate import drawing
 from shieldwall.tasks.pressure_plate.labels import label_plate
 from shieldwall.tasks.pressure_plate.layout import Cell, Layout
+from shieldwall.tasks.pressure_plate.state import State
 from shieldwall.tasks.unrolled import any_of
 
 UP, DOWN, LEFT, RIGHT, STAY = range(5)
-
-
-class State(NamedTuple):
-    x: Int[Array, " agents"]
-    y: Int[Array, " agents"]
-    # About the last step, for each door:
-    left: Bool[Array, " doors"]  # its holder left the plate, short of the goal
-    pushed: Bool[Array, " doors"]  # the runner made for it while it was closed
-    crossed: Bool[Array, " doors"]  # the runner entered it, or left it upwards
 
 
 def on(x: Array, y: Array, *cells: Cell) -> Array:
@@ -165,14 +158,10 @@ class PressurePlate(Game[State]):
         return jnp.concatenate([part.astype(jnp.float32) for part in parts])
 
     def draw_text(self, state: State) -> str:
-        from shieldwall.tasks.pressure_plate.drawing import draw_text
-
-        return draw_text(self.layout, state)
+        return drawing.draw_text(self.layout, state)
 
     def draw_image(self, state: State) -> np.ndarray:
-        from shieldwall.tasks.pressure_plate.drawing import draw_image
-
-        return draw_image(self.layout, state)
+        return drawing.draw_image(self.layout, state)
 
 
 def _move_in_turn(here: list[Array], wanted: list[Array], order: Array) -> list[Array]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from shieldwall.tasks.canvas import DANGER, INK, RULE, WHITE, Canvas, agent_colour, grid_text, pale
-from shieldwall.tasks.railway.game import DONE, HEADINGS, MOVING, PHASES, State
+from shieldwall.tasks.railway.state import DONE, HEADINGS, MOVING, PHASES, State
 
 
 def draw_text(length: int, state: State) -> str:

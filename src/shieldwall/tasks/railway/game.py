@@ -1,7 +1,7 @@
 """The rules of the single track."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,20 +10,19 @@ from jaxtyping import Array, Bool, Float, Int
 
 from shieldwall.game.game import Game, Labels
 from shieldwall.tasks.parameters import MAX_STEPS, agent_labels, agent_names, one_of, within
+from shieldwall.tasks.railway import drawing
+from shieldwall.tasks.railway.state import (
+    DONE,
+    HEADINGS,
+    MOVING,
+    PHASES,
+    READY,
+    STOPPED,
+    WAITING,
+    State,
+)
 
 NOTHING, LEFT, FORWARD, RIGHT, STOP = range(5)
-PHASES = ("waiting", "ready_to_depart", "moving", "stopped", "done")
-WAITING, READY, MOVING, STOPPED, DONE = range(5)
-HEADINGS = np.array([1, -1], np.int32)
-
-
-class State(NamedTuple):
-    phase: Int[Array, " 2"]
-    column: Int[Array, " 2"]  # from 1 to the track's length, and 0 off the track
-    # About the last step:
-    deadlocked: Bool[Array, ""]  # each train asked for the other's cell
-    pressed_on: Bool[Array, " 2"]  # it went onto the track or along it before the other was done
-    time: Int[Array, ""] | None  # only the native reward needs the clock
 
 
 @dataclass(eq=False, kw_only=True)
@@ -121,11 +120,7 @@ class Railway(Game[State]):
         return 0.0, 1.0
 
     def draw_text(self, state: State) -> str:
-        from shieldwall.tasks.railway.drawing import draw_text
-
-        return draw_text(self.length, state)
+        return drawing.draw_text(self.length, state)
 
     def draw_image(self, state: State) -> np.ndarray:
-        from shieldwall.tasks.railway.drawing import draw_image
-
-        return draw_image(self.length, state)
+        return drawing.draw_image(self.length, state)

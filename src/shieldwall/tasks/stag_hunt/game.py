@@ -1,7 +1,5 @@
 """The rules of Stag Hunt."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,17 +8,11 @@ from jaxtyping import Array, Bool, Float, Int
 from shieldwall.game.game import Game, Labels
 from shieldwall.tasks.odds import coin, lowest_terms, thousandths
 from shieldwall.tasks.parameters import MAX_STEPS, within
+from shieldwall.tasks.stag_hunt import drawing
+from shieldwall.tasks.stag_hunt.state import STAG, State
 
 STAY, UP, DOWN, LEFT, RIGHT = range(5)
-STAG = 2
 CAPTURE_REWARD, HOME_REWARD = 10.0, 0.2
-
-
-class State(NamedTuple):
-    """The cells of player_0, player_1 and the stag."""
-
-    x: Int[Array, " 3"]
-    y: Int[Array, " 3"]
 
 
 class StagHunt(Game[State]):
@@ -95,11 +87,7 @@ class StagHunt(Game[State]):
         return jax.nn.one_hot(cells, self.size, dtype=jnp.float32).ravel()
 
     def draw_text(self, state: State) -> str:
-        from shieldwall.tasks.stag_hunt.drawing import draw_text
-
-        return draw_text(self, state)
+        return drawing.draw_text(self.size, state)
 
     def draw_image(self, state: State) -> np.ndarray:
-        from shieldwall.tasks.stag_hunt.drawing import draw_image
-
-        return draw_image(self, state)
+        return drawing.draw_image(self.size, self.home, state)

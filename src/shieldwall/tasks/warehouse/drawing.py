@@ -5,7 +5,7 @@ import numpy as np
 from shieldwall.tasks.canvas import DANGER, GOLD, INK, Canvas, agent_colour, grid_text, pale
 from shieldwall.tasks.unrolled import members
 from shieldwall.tasks.warehouse.floor import Floor, ahead
-from shieldwall.tasks.warehouse.game import State
+from shieldwall.tasks.warehouse.state import State
 
 _GROUND = {"G": pale(INK, 0.55), "q": pale(INK, 0.12), "r": pale(GOLD, 0.2)}
 

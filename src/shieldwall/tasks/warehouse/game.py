@@ -10,25 +10,11 @@ from jaxtyping import Array, Bool, Float, Int
 from shieldwall.game.game import Game, Labels
 from shieldwall.tasks.parameters import MAX_STEPS, agent_labels, agent_names, one_of, within
 from shieldwall.tasks.unrolled import any_of, cell_set, contains, nth_member, toggled
+from shieldwall.tasks.warehouse import drawing
 from shieldwall.tasks.warehouse.floor import DOWN, RIGHT, Floor, ahead
+from shieldwall.tasks.warehouse.state import State
 
 WAIT, FORWARD, TURN_LEFT, TURN_RIGHT, TOGGLE = range(5)
-
-
-class State(NamedTuple):
-    """Shelves have no identity: a carried one is just its robot's `loaded`."""
-
-    x: Int[Array, " robots"]
-    y: Int[Array, " robots"]
-    direction: Int[Array, " robots"]
-    loaded: Bool[Array, " robots"]
-    standing: Int[Array, " words"]  # the set of racks that a shelf stands on
-    request: Int[Array, ""]  # the cell of the requested shelf
-    lingered: Bool[Array, " robots"]  # on the last step it had to yield, and did not
-    # Each of these is there only under the parameter that needs it.
-    returning: Bool[Array, " robots"] | None = None  # it has delivered the shelf that it carries
-    deliveries: Int[Array, ""] | None = None
-    inactive: Int[Array, ""] | None = None  # steps since the last delivery
 
 
 class Draw(NamedTuple):
@@ -275,14 +261,10 @@ class Warehouse(Game[State]):
         return 0.0, np.append([self.floor.width - 1, self.floor.height - 1], flags)
 
     def draw_text(self, state: State) -> str:
-        from shieldwall.tasks.warehouse.drawing import draw_text
-
-        return draw_text(self.floor, state)
+        return drawing.draw_text(self.floor, state)
 
     def draw_image(self, state: State) -> np.ndarray:
-        from shieldwall.tasks.warehouse.drawing import draw_image
-
-        return draw_image(self.floor, state)
+        return drawing.draw_image(self.floor, state)
 
 
 def _stacked(field: Any) -> Any:

@@ -1,0 +1,73 @@
+"""A request, resolved against a task."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from shieldwall.errors import InputError, unknown
+from shieldwall.logic.monitor import Monitor
+from shieldwall.spec.obligations import compile_formula, compile_obligations, obligation_texts
+from shieldwall.spec.profile import GLOBAL, Profile
+from shieldwall.spec.request import Request
+from shieldwall.spec.roles import Roles, read_roles
+from shieldwall.spec.task import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """All that a backend is given. Each part is worked out, and checked, when first asked for."""
+
+    task: Task
+    request: Request
+
+    def varied(self, **options: Any) -> "Spec":
+        return Spec(self.task, replace(self.request, **options))
+
+    @cached_property
+    def formula(self) -> str:
+        """The one asked for; else the one that the profile was written for; else the default."""
+        task, request = self.task, self.request
+        if request.focal:
+            return self.roles.formula
+        if request.formula is None and request.profiles:
+            return task.formula(task.profile(request.profiles[0]).formula)
+        return task.formula(request.formula)
+
+    @cached_property
+    def monitor(self) -> Monitor:
+        return compile_formula(self.task, self.formula, self.request.limits)
+
+    @cached_property
+    def roles(self) -> Roles:
+        return read_roles(self.task, self.request)
+
+    @cached_property
+    def profile(self) -> Profile:
+        """The one asked for, or else the task's first for the formula."""
+        task, given, local = self.task, self.request.profiles, self.request.shield == "local"
+        if len(given) > 1:
+            raise InputError("Give one --profile here. Several are for choosing among in training.")
+        if given:
+            return task.profile(given[0])
+        for kind in local, not local:
+            if known := task.profiles_for(self.formula, local=kind):
+                return known[0]
+        # With nothing written for this formula, whoever may speak of all its labels promises it.
+        labels = set(self.monitor.labels)
+        for label in (label for alphabet in task.alphabets.values() for label in alphabet):
+            if label not in task.game.label_names:
+                raise unknown("label in an alphabet:", label, task.game.label_names)
+        able = [a for a in task.game.agents if labels <= set(task.alphabets.get(a, labels))]
+        if not able:
+            raise InputError(
+                f"No profile is known for the formula {self.formula}, and no agent's alphabet "
+                "covers it. Give one with --profile, look for one with `shieldwall search`, or use "
+                "--shield joint."
+            )
+        return Profile(dict.fromkeys(able, GLOBAL), name="formula")
+
+    @cached_property
+    def obligations(self) -> list[Monitor]:
+        """Each agent's, under `profile`."""
+        texts = obligation_texts(self.task, self.profile, self.formula)
+        return compile_obligations(self.task, texts, self.request.limits)

@@ -1,0 +1,90 @@
+"""The ways to make a shield, and which of them answers a request."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from shieldwall.errors import InputError, LimitError, unknown
+from shieldwall.spec.request import flag
+from shieldwall.spec.spec import Spec
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Turns a `Spec` into a certificate, with a saved shield or the reason why there is none.
+
+    Attributes:
+        shields: For each value of `--shield` that it answers, the options that it reads.
+        code: An object, or the name of a module, with the function `certify(spec)`. It may have
+            `default_profile(spec)` and `explain(spec, query)` too. With `LimitError`, any of them
+            passes the spec on to the next backend.
+        takes: Whether it suits a spec that has those options.
+    """
+
+    shields: Mapping[str, Collection[str]]
+    code: Any
+    takes: Callable[[Spec], Any] = lambda spec: True
+
+    def function(self, name: str) -> Any:
+        code = import_module(self.code) if isinstance(self.code, str) else self.code
+        return getattr(code, name, None)
+
+
+# In the order in which they are tried.
+BACKENDS = {
+    "explicit": Backend(
+        {
+            "none": ("agents", "opponent"),
+            "local": ("profiles",),
+            "joint": (),
+            "contract": ("profiles", "boxes"),
+        },
+        "shieldwall.synthesis.explicit.backend",
+    ),
+    "views": Backend(
+        {"local": ("profiles", "views"), "contract": ("profiles", "views", "boxes")},
+        "shieldwall.synthesis.views.backend",
+        lambda spec: spec.request.views or (spec.request.views is None and spec.task.views),
+    ),
+    "risk": Backend(
+        {"probabilistic": ("agents", "opponent", "bound", "horizon", "mode")},
+        "shieldwall.synthesis.risk.backend",
+    ),
+}
+
+
+def backends_for(spec: Spec) -> list[Backend]:
+    """An option that is dropped in silence would leave the user trusting the wrong guarantee."""
+    shield, given = spec.request.shield, spec.request.given
+    offers = [(kind, own) for each in BACKENDS.values() for kind, own in each.shields.items()]
+    if shield not in [kind for kind, _ in offers]:
+        raise unknown("shield", shield, dict(offers))
+    for name in given:
+        kinds = dict.fromkeys(kind for kind, options in offers if name in options)
+        if shield not in kinds:
+            raise InputError(
+                f"{flag(name)} does not apply to --shield {shield}, only to {' and '.join(kinds)}."
+            )
+    fitting = [
+        backend
+        for backend in BACKENDS.values()
+        if shield in backend.shields and set(given) <= set(backend.shields[shield])
+        if backend.takes(spec)
+    ]
+    if not fitting:
+        raise InputError(f"No kind of shield has {' and '.join(map(flag, given))} together.")
+    return fitting
+
+
+def ask(spec: Spec, question: str, *arguments: Any) -> Any:
+    """The answer of the first backend for which the game is not too large; None if it has none."""
+    *earlier, last = backends_for(spec)
+    for backend in (*earlier, last):
+        try:
+            function = backend.function(question)
+            return function and function(spec, *arguments)
+        except LimitError:
+            if backend is last:
+                raise
+    return None

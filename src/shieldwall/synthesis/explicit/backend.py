@@ -1,0 +1,104 @@
+"""Local, joint and contract shields from the whole graph of a game."""
+
+from dataclasses import replace
+from typing import Any
+
+from shieldwall.errors import InputError, LimitError
+from shieldwall.graph.shared import Extension, graph_of
+from shieldwall.runtime.named import with_model
+from shieldwall.runtime.saved import SavedShield
+from shieldwall.spec.profile import Profile
+from shieldwall.spec.spec import Spec
+from shieldwall.spec.task import Task
+from shieldwall.synthesis.certificate import Certificate, claim_about
+from shieldwall.synthesis.explicit.explain import Explanation, Query, explain_masks
+from shieldwall.synthesis.explicit.solution import Synthesis
+
+# How many steps past the formula's violations an endless game is followed, to see whether
+# obligations that tolerate a violation are doomed by it later.
+_EXTENSIONS = 24
+
+
+def certify(spec: Spec) -> Certificate:
+    if spec.request.focal:
+        raise InputError("For one agent's chance of an unsafe episode, use the command risk.")
+    return _certificate(spec.task, *synthesise(spec))
+
+
+def default_profile(spec: Spec) -> Profile | None:
+    if spec.request.shield not in ("local", "contract"):
+        return None
+    if spec.task.views and spec.request.views is None:
+        graph_of(spec.task.game, spec.monitor, spec.request.limits)  # or the views will choose
+    return spec.profile
+
+
+def explain(spec: Spec, query: Query) -> list[Explanation] | None:
+    if spec.request.shield == "none":
+        return None
+    return explain_masks(spec.task, *synthesise(spec), query)
+
+
+def synthesise(spec: Spec) -> tuple[str, Synthesis]:
+    """The name of the shield, and its solution on the game's whole graph."""
+    name = kind = spec.request.shield
+    formula, limits = spec.monitor, spec.request.limits
+    obligations = [formula] if kind == "joint" else []
+    if kind in ("local", "contract"):
+        name, obligations = f"{kind}:{spec.profile.name}", spec.obligations
+    graph = graph_of(spec.task.game, formula, limits)
+    synthesis = Synthesis(
+        graph,
+        kind,
+        obligations,
+        formula,
+        keep_best=spec.request.boxes == "best",
+        hopeful=graph.stopped_by is not None,
+        limits=limits,
+    )
+    if graph.stopped_by is None or kind == "none":
+        return name, synthesis
+    return name, _settled(spec.task, synthesis)
+
+
+def _settled(task: Task, hoping: Synthesis) -> Synthesis:
+    """Extends a stopped graph until the answer no longer hangs on its frontier, if it can."""
+    extension = None
+    for remaining in reversed(range(1 if hasattr(task.game, "listed_graph") else _EXTENSIONS + 1)):
+        if not len(hoping.frontier) or not hoping.realisable:
+            return hoping
+        if remaining:
+            extension = extension or Extension(task.game, hoping.formula, hoping.limits)
+            try:
+                hoping = replace(hoping, graph=extension.past(hoping.frontier))
+            except LimitError:
+                break
+    # With the frontier counted as lost, what is certified holds whatever lies beyond. That must
+    # not hide obligations that tolerate a violation, whose masks would be the formula's doing.
+    if hoping.kind == "local" or hoping.certified:
+        return replace(hoping, hopeful=False)
+    return hoping
+
+
+def _certificate(task: Task, name: str, synthesis: Synthesis) -> Certificate:
+    graph, kind, agents = synthesis.graph, synthesis.kind, task.game.agents
+    result: dict[str, Any] = {"best_return": synthesis.best_return}
+    if kind in ("local", "contract"):
+        texts = (monitor.formula for monitor in synthesis.obligations)
+        result["obligations"] = dict(zip(agents, texts, strict=True))
+    claim = {"name": name, "basis": graph.basis, "formula": synthesis.formula.formula, **result}
+    if kind != "none":
+        safe = [int((~region.product.frontier).sum()) for region in synthesis.regions]
+        winning = [int((each.winning & ~each.product.frontier).sum()) for each in synthesis.regions]
+        for key, counts in (("safe_states", safe), ("winning_states", winning)):
+            result[key] = dict(zip(agents, counts, strict=True)) if kind == "local" else counts[0]
+    if kind in ("local", "contract") and synthesis.realisable:
+        result |= {"mask_sizes": synthesis.mask_sizes, "permissiveness": synthesis.permissiveness}
+        if not synthesis.boxes_are_largest:
+            result["details"] = {"boxes": "safe, but the search for the largest was cut short"}
+    if kind != "none" and synthesis.certified:
+        saved = SavedShield(
+            claim_about(task, layout="table", **claim), synthesis.table().to_arrays()
+        )
+        result["_shield"] = saved if graph.names is None else with_model(saved, graph)
+    return Certificate(**claim | result, counterexample=synthesis.counterexample(task.game))
