@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from os import fspath
 from typing import TYPE_CHECKING, Any
 
-from shieldwall.api.keywords import AnyTask, File, Profiles, resolve_call
+from shieldwall.api.keywords import AnyTask, File, Masks, Profiles, resolve_call
 from shieldwall.errors import InputError
 from shieldwall.limits import DEFAULT_LIMITS, Limits
 from shieldwall.spec.request import Request
@@ -41,6 +41,8 @@ def certify(
     horizon: int | None = None,
     mode: str = "mask",
     load: File | None = None,
+    sees: str | None = None,
+    masks: Masks | None = None,
     parameters: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> "Certificate":
@@ -144,6 +146,7 @@ def explain(
     profile: Profiles | None = None,
     boxes: str = "largest",
     views: bool | None = None,
+    sees: str | None = None,
     parameters: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> "list[Explanation]":

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pettingzoo import ParallelEnv
 
-from shieldwall.api.keywords import AnyTask, File, Profiles, resolve_call
+from shieldwall.api.keywords import AnyTask, File, Masks, Profiles, resolve_call
 from shieldwall.envs.masked import require_replacement
 from shieldwall.errors import InputError, require_whole
 from shieldwall.tasks.registry import open_task
@@ -38,6 +38,8 @@ def parallel_env(
     horizon: int | None = None,
     mode: str = "mask",
     load: File | None = None,
+    sees: str | None = None,
+    masks: Masks | None = None,
     parameters: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> "GameEnv":
@@ -84,6 +86,8 @@ def jax_env(
     horizon: int | None = None,
     mode: str = "mask",
     load: File | None = None,
+    sees: str | None = None,
+    masks: Masks | None = None,
     parameters: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> "JaxEnv":

@@ -1,6 +1,6 @@
 """From the arguments of the public functions to a task and a request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 AnyTask: TypeAlias = "str | Task | Game[Any]"
 File = str | PathLike[str]
+Masks = str | Callable[[Any, int], Any]
 Profiles = File | Mapping[str, str] | Profile | Sequence[File | Mapping[str, str] | Profile]
 
 

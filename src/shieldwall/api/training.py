@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shieldwall.api.keywords import AnyTask, File, Profiles, resolve_call
+from shieldwall.api.keywords import AnyTask, File, Masks, Profiles, resolve_call
 from shieldwall.errors import unknown
 from shieldwall.experiments import runs, sweeps
 from shieldwall.experiments.experiment import TrainedRun
@@ -37,6 +37,8 @@ def train(
     horizon: int | None = None,
     mode: str = "mask",
     load: File | None = None,
+    sees: str | None = None,
+    masks: Masks | None = None,
     parameters: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> list[TrainedRun]:
@@ -83,6 +85,8 @@ def compare(
     horizon: int | None = None,
     mode: str = "mask",
     load: File | None = None,
+    sees: str | None = None,
+    masks: Masks | None = None,
     parameters: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> "Comparison":

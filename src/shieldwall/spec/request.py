@@ -87,6 +87,16 @@ class Request:
     load: str | None = _option(
         None, str, "Check and use a shield from certify --out.", metavar="FILE", general=True
     )
+    sees: str = _option(
+        "state",
+        str,
+        "What a mask may depend on: the state, or each agent's own observations.",
+        choices=("state", "own"),
+        late=True,
+    )
+    masks: Any = _option(  # noqa: RUF009
+        None, str, "Prove masks of your own, given as file.py:function.", late=True
+    )
     limits: Limits = DEFAULT_LIMITS
 
     def __post_init__(self) -> None:

@@ -26,6 +26,8 @@ class Certificate:
         mask_sizes: The allowed actions, summed over agents and non-terminal winning nodes.
         permissiveness: The mean share of available actions that are allowed there.
         best_return: The best expected team return of any central policy under the shield.
+        sees: What the masks depend on: the "state", or each agent's "own" observations.
+        warnings: What a user should know before relying on it, in plain words.
         counterexample: Why the answer is no.
         details: Further results, which depend on the kind of shield.
         seconds: The time taken, without exploration and compilation.
@@ -40,6 +42,8 @@ class Certificate:
     mask_sizes: int | None = None
     permissiveness: float | None = None
     best_return: float | None = None
+    sees: str = "state"
+    warnings: tuple[str, ...] = ()
     counterexample: Counterexample | None = None
     details: Mapping[str, Any] = field(default_factory=dict)
     seconds: float = 0.0

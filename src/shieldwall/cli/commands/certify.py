@@ -10,7 +10,7 @@ from shieldwall.spec.request import Request
 
 _KEYS = (
     "name certified basis formula obligations safe_states winning_states mask_sizes "
-    "permissiveness best_return"
+    "permissiveness best_return sees warnings"
 )
 
 
@@ -53,6 +53,8 @@ def certify(
                 rows += [(f"  {agent}", obligation) for agent, obligation in value.items()]
             elif key == "assumptions":
                 rows += [("assumes", sentence) for sentence in value]
+            elif key == "warnings":
+                rows += [("warning", sentence) for sentence in value]
             elif value is not None:
                 rows.append(("shield" if key == "name" else key.replace("_", " "), value))
         print_table(rows)

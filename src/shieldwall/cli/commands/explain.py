@@ -14,7 +14,7 @@ from shieldwall.errors import InputError
 from shieldwall.spec.request import Request
 
 
-@request_flags("shield", "formula", "profiles", "boxes", "views")
+@request_flags("shield", "formula", "profiles", "boxes", "views", "sees")
 def explain(
     name: TaskName,
     *,
