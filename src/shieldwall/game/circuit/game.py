@@ -1,0 +1,265 @@
+"""A game's rules as a circuit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from shieldwall.errors import InputError, LimitError, unknown, users_code
+from shieldwall.game.circuit import words
+from shieldwall.game.circuit.gates import MAX_GATES, TRUE, Circuit
+from shieldwall.game.circuit.monitors import advance
+from shieldwall.game.circuit.operation import lift, objects
+from shieldwall.game.circuit.sat import Model
+from shieldwall.game.circuit.symbolic import Symbolic, call
+from shieldwall.game.circuit.terms import Site, Term
+from shieldwall.game.circuit.words import Word
+from shieldwall.game.game import Game, flatten
+from shieldwall.logic.monitor import Monitor
+
+# The most chance outcomes, or start states, that are taken from a list.
+MAX_LISTED = 50_000
+
+
+class GameCircuit:
+    """Makes states, actions and steps of one game, all in one circuit."""
+
+    def __init__(
+        self, game: Game[Any], max_gates: int = MAX_GATES, solver: str = "cadical"
+    ) -> None:
+        game.freeze()
+        self.game, self.circuit = game, Circuit(max_gates, solver)
+        # JAX traces a function again unless it is the very same object.
+        self._wrappers: dict[Callable[..., Any], Callable[..., Any]] = {}
+        self._places: dict[str, tuple[int, int]] = {}
+
+    def state(self, fields: Sequence[Word] | np.ndarray | None = None) -> "SymbolicState":
+        """Any state within the bounds, or the one with these flattened words or numbers."""
+        c, (low, high) = self.circuit, self.game.field_bounds
+        if fields is None:
+            return SymbolicState(self, Symbolic.fresh(c, low, high, np.int32))
+        given = [a if isinstance(a, Word) else words.constant(int(a)) for a in fields]
+        return SymbolicState(self, Symbolic.of(c, given, low.shape, np.int32))
+
+    def actions(self) -> Symbolic:
+        """Any joint action, available or not."""
+        return Symbolic.fresh(self.circuit, 0, np.array(self.game.action_counts) - 1, np.int32)
+
+    @cached_property
+    def time(self) -> Symbolic:
+        """Any number of steps up to the time limit."""
+        return Symbolic.fresh(self.circuit, 0, self.game.max_steps, np.int32)
+
+    def chosen(self, masks: np.ndarray, actions: Symbolic) -> list[int]:
+        """For each agent, whether its action is in its row of the literals `masks`."""
+        c = self.circuit
+        return [
+            c.any(c.both(words.equal(c, action, words.constant(k)), m) for k, m in enumerate(row))
+            for row, action in zip(np.asarray(masks).tolist(), actions.words(), strict=True)
+        ]
+
+    def step(self, state: "SymbolicState", actions: Symbolic) -> "Step":
+        """The step under any outcome of chance, which is a new unknown."""
+        c, game = self.circuit, self.game
+        if (bounds := self._chance_bounds) is not None:
+            chance = jax.tree.map(self._unknown_outcome, *bounds)
+            possible = TRUE
+            if (test := getattr(game, "possible_chance", None)) is not None:
+                possible = state.apply(test, actions, chance).literal()
+        else:
+            if (count := game.chance_count()) > MAX_LISTED:
+                raise LimitError(
+                    f"The game has {count:,} outcomes of chance, and at most {MAX_LISTED:,} can be "
+                    "listed. Describe them with chance_bounds and possible_chance."
+                )
+            index = Symbolic.fresh(c, 0, count - 1, np.int32)
+            chance, weighted = state.apply(self._listed_outcome, actions, index)
+            possible = weighted.literal() if count > 1 else TRUE
+        return Step(state, actions, chance, possible, state.apply(self._next, actions, chance))
+
+    @cached_property
+    def _chance_bounds(self) -> Any:
+        with users_code("Reading the bounds of chance"):
+            return getattr(self.game, "chance_bounds", lambda: None)()
+
+    def _unknown_outcome(self, low: Any, high: Any) -> Symbolic:
+        dtype = jax.dtypes.canonicalize_dtype(np.asarray(low).dtype)
+        if np.dtype(dtype).kind not in "biu":
+            raise InputError(f"chance_bounds holds only integers and booleans, not {dtype}.")
+        return Symbolic.fresh(self.circuit, low, high, dtype)
+
+    def _listed_outcome(self, state: Any, actions: Any, index: Any) -> tuple[Any, Any]:
+        outcomes, weights = self.game.chances(), self.game.chance_weights(state, actions)
+        if {len(leaf) for leaf in (*jax.tree.leaves(outcomes), weights)} != {
+            self.game.chance_count()
+        }:
+            raise InputError(
+                "The game's chances, chance_weights and chance_count differ in number."
+            )
+        # Weights that are no distribution rule nothing out: a simulator still draws something.
+        weights = jnp.asarray(weights)
+        broken = (weights < 0).any() | (weights == 0).all()
+        outcome = jax.tree.map(lambda leaf: jnp.asarray(leaf)[index], outcomes)
+        return outcome, (weights > 0)[index] | broken
+
+    def _next(self, state: Any, actions: Any, chance: Any) -> Any:
+        after = self.game.step(state, actions, chance)[0]
+        shapes = [[jnp.shape(leaf) for leaf in jax.tree.leaves(s)] for s in (state, after)]
+        if shapes[0] != shapes[1]:
+            raise InputError(
+                f"The game's step turns fields of the shapes {shapes[0]} into {shapes[1]}."
+            )
+        return flatten(after)
+
+    def _families(self, state: Any) -> list[Any]:
+        labels = self.game.label(state)
+        for k, key in enumerate(labels):
+            family = (key,) if isinstance(key, str) else key
+            self._places |= {name: (k, i) for i, name in enumerate(family)}
+        return [jnp.ravel(truth).astype(bool) for truth in labels.values()]
+
+    def _on_vector(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(vector: Any, *more: Any) -> Any:
+            return function(self.game.unflatten(vector), *more)
+
+        return self._wrappers.setdefault(function, wrapper)
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        with users_code("Listing the start states"):
+            leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(self.game.starts()[0])]
+            rows = np.hstack([leaf.reshape(len(leaf), -1).astype(np.int64) for leaf in leaves])
+        low, high = self.game.field_bounds
+        if len(rows) > MAX_LISTED:
+            raise LimitError(
+                f"The game has {len(rows):,} start states, and at most {MAX_LISTED:,} can be "
+                "listed. Describe them with possible_start."
+            )
+        if (outside := ((rows < low) | (rows > high)).any(axis=1)).any():
+            raise InputError(f"The start state {rows[outside][0]} is outside the game's bounds.")
+        return rows
+
+
+@dataclass(frozen=True, eq=False)
+class SymbolicState:
+    """A state as the int32 `vector` of `flatten`. Everything about it is built on first use."""
+
+    rules: GameCircuit
+    vector: Symbolic
+
+    def apply(self, function: Callable[..., Any], *more: Any, doing: str = "") -> Any:
+        """`function(state, *more)`, as for `symbolic.call`."""
+        doing = doing or f"Tracing {getattr(function, '__name__', 'the function').lstrip('_')}"
+        rules = self.rules
+        return call(rules.circuit, rules._on_vector(function), self.vector, *more, doing=doing)
+
+    @cached_property
+    def fields(self) -> list[Word]:
+        return self.vector.words()
+
+    @cached_property
+    def _labels(self) -> list[Symbolic]:
+        # Asking for the names checks that each is used once, and has one value.
+        if not self.rules.game.label_names:
+            return []
+        return self.apply(self.rules._families, doing="Tracing the game's labels")
+
+    def label(self, name: str) -> int:
+        families, places = self._labels, self.rules._places
+        if name not in places:
+            raise unknown("label", name, places)
+        family, i = places[name]
+        return families[family][i].literal()
+
+    def watch(self, monitor: Monitor, before: Word) -> Word:
+        """The monitor's state after it reads this state's labels."""
+        return advance(self.rules.circuit, monitor, before, list(map(self.label, monitor.labels)))
+
+    @cached_property
+    def available(self) -> np.ndarray:
+        """Literals, `[agents, actions]`."""
+        return self.apply(self.rules.game.available).literals()
+
+    @cached_property
+    def finished(self) -> np.ndarray:
+        return self.apply(self.rules.game.finished).literals()
+
+    @cached_property
+    def terminal(self) -> int:
+        return self.apply(self.rules.game.terminal).literal()
+
+    @cached_property
+    def success(self) -> int:
+        return self.apply(self.rules.game.success).literal()
+
+    def observe(self, time: Symbolic | int | None = None) -> Symbolic:
+        """`[agents, features]`, by default at the unknown time `GameCircuit.time`."""
+        return self.apply(self.rules.game.observe, self.rules.time if time is None else time)
+
+    @cached_property
+    def start(self) -> int:
+        """Holds in every start state; and in no other, unless the game's `possible_start` does."""
+        c = self.rules.circuit
+        if (test := getattr(self.rules.game, "possible_start", None)) is not None:
+            possible = self.apply(test)
+            if possible is not None:
+                return possible.literal()
+        rows = self.rules._starts
+        columns = [
+            {value: words.equal(c, field, words.constant(value)) for value in set(column)}
+            for field, column in zip(self.fields, rows.T.tolist(), strict=True)
+        ]
+        return c.any(c.all(map(dict.__getitem__, columns, row)) for row in rows.tolist())
+
+    def decode(self, model: Model) -> Any:
+        """The game's own state, of numpy arrays."""
+        return self.rules.game.unflatten(self.vector.decode(model))
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One step. Nothing here says that the actions are available, or that the episode goes on.
+
+    Attributes:
+        chance: The outcome, as a pytree of `Symbolic`.
+        possible: Whether chance can have that outcome here.
+        result: The flattened next state just as the game gives it, within the bounds or not.
+    """
+
+    before: SymbolicState
+    actions: Symbolic
+    chance: Any
+    possible: int
+    result: Symbolic
+
+    def escape(self, field: int) -> int:
+        """Whether this field of the next state is outside its bounds."""
+        rules = self.before.rules
+        low, high = (int(bound[field]) for bound in rules.game.field_bounds)
+        return words.between(rules.circuit, self.result[field].word(), low, high) ^ 1
+
+    @cached_property
+    def escapes(self) -> int:
+        """Whether the step leaves the bounds. Every proof has to rule this out."""
+        return self.before.rules.circuit.any(map(self.escape, range(len(self.result))))
+
+    @cached_property
+    def after(self) -> SymbolicState:
+        """The next state. A field that escapes is held at its nearest bound."""
+        rules = self.before.rules
+        c, (low, high) = rules.circuit, (bound.tolist() for bound in rules.game.field_bounds)
+        terms = [
+            Term(Site("clamp", None), partial(words.clamp, c, low=least, high=most), [term])
+            for term, least, most in zip(lift(c, self.result.array), low, high, strict=True)
+        ]
+        vector = Symbolic(c, self.result.shape, np.int32, partial(objects, terms, [-1]))
+        return SymbolicState(rules, vector)
+
+    def decode(self, model: Model) -> tuple[Any, np.ndarray, Any]:
+        """The arguments of the game's `step`: the state, the actions and the outcome of chance."""
+        chance = jax.tree.map(lambda leaf: leaf.decode(model), self.chance)
+        return self.before.decode(model), self.actions.decode(model), chance
