@@ -21,6 +21,7 @@ BUILT_IN = {
     "connector": "agents draw wires and leave reserved cells alone",
     "warehouse": "robots make way for a carrier in the queue",
     "railway": "two trains share a single track",
+    "path-finding": "many robots cross a map to ever new goals",
     "chicken": "two drivers swerve or not, and sometimes skid",
     "icy-crossing": "two cars slide towards the same crossing",
     "stag-hunt": "two hunters corner a stag that gores a lone one",
