@@ -44,9 +44,11 @@ nav:
       - study.md
   - Your own environment:
       - own-environment.md
+      - jax-game.md
       - labelled-environments.md
       - conformance.md
       - trainers.md
+      - own-observations.md
       - deployment.md
   - Tasks:
       - tasks/pressure-plate.md
@@ -55,10 +57,12 @@ nav:
       - tasks/connector.md
       - tasks/warehouse.md
       - tasks/railway.md
+      - tasks/path-finding.md
       - tasks/chicken.md
       - tasks/icy-crossing.md
       - tasks/stag-hunt.md
   - Reference:
+      - glossary.md
       - commands.md
       - api.md
       - performance.md
