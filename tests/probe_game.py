@@ -6,9 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from shieldwall.game.game import Game
+from shieldwall.game.opponent import Opponent
 from shieldwall.logic.monitor import Monitor
-from shieldwall.play.episode import ShieldedGame
-from shieldwall.play.shield import Unshielded
+from shieldwall.play.episode import Opponents, ShieldedGame
+from shieldwall.play.shield import Shield
+from shieldwall.runtime.layout import Unshielded
 
 FIRST, SECOND, LOOP, GATE, OPEN, RISK, LOCKED, END, CRASH = range(9)
 STARTS = (FIRST, LOOP, GATE, OPEN, RISK)
@@ -70,5 +72,9 @@ class Probe(Game):
         return jnp.tile((state.room != LOCKED) | (np.arange(3) != 1), (2, 1))
 
 
-def probe_env(starts=STARTS, opponents=None, shield=Unshielded):
-    return ShieldedGame(shield(Probe(starts)), Monitor.from_formula("G !crash"), opponents)
+def probe_env(starts=STARTS, scripted=None, layout=Unshielded, **fields):
+    """The agents that `scripted` marks always take action 0."""
+    game, meek = Probe(starts), Opponent("meek", lambda state, agent: jnp.array([1, 0, 0]))
+    shield = Shield(game, layout(action_counts=tuple(game.action_counts), **fields))
+    opponents = scripted and Opponents(scripted, game, meek)
+    return ShieldedGame(shield, Monitor.from_formula("G !crash"), opponents)

@@ -19,10 +19,10 @@ class Plain(Stepper):
         super().__init__(read_layout([saved]))
 
     def start(self, state):
-        super().start(Reading(state, existing_actions(self.layout.action_counts)))
+        self.move(None, Reading(state, existing_actions(self.layout.action_counts)))
 
     def advance(self, executed, state):
-        super().advance(executed, Reading(state, existing_actions(self.layout.action_counts)))
+        self.move(executed, Reading(state, existing_actions(self.layout.action_counts)))
 
 
 class Compiled:

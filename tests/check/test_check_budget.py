@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from risk_games import random_graph, saved_shield, strongest_attack, task
+from stepping import Plain
 
 from shieldwall.api.risk import risk
 from shieldwall.check.budget import check_budget
@@ -16,7 +17,6 @@ from shieldwall.errors import InputError, LimitError, ShieldError
 from shieldwall.game.listed import GraphGame
 from shieldwall.limits import Limits
 from shieldwall.logic.monitor import Monitor
-from shieldwall.runtime.budget import BudgetStepper
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.spec.task import Task
 
@@ -38,7 +38,7 @@ def test_the_sample_is_valid_and_runs(sample):
     verdict = check_saved(task("icy-crossing"), sample)
     assert (verdict.valid, verdict.basis) == (True, "proved")
     assert f"for player_1 of violating {sample.claim['formula']} is at most 0.02" in verdict.reason
-    stepper = BudgetStepper(sample)
+    stepper = Plain(sample)
     stepper.start((0, 0))
     assert stepper.allowed()[1].any() and stepper.features()[1, 0] == pytest.approx(0.02)
 

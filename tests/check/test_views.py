@@ -1,4 +1,3 @@
-from shieldwall.spec.spec import Spec
 import copy
 from dataclasses import replace
 from pathlib import Path
@@ -7,13 +6,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from ring import GO, WAIT, Gap, Ring, ring
+from stepping import Plain
 from view_play import first_fault
 
 from shieldwall.check.views import check_views
 from shieldwall.errors import InputError, ShieldError
 from shieldwall.runtime.saved import SavedShield
-from shieldwall.runtime.views import LOST, stepper
+from shieldwall.runtime.views import LOST
 from shieldwall.spec.request import Request
+from shieldwall.spec.spec import Spec
 from shieldwall.synthesis.certificate import certified_shield
 from shieldwall.synthesis.views.backend import compose
 from shieldwall.tasks.registry import load_task
@@ -93,10 +94,9 @@ def test_masks_without_a_common_action_are_refused(saved):
 
 def test_an_unchecked_file_whose_masks_have_nothing_in_common_does_not_run(saved):
     masks = np.broadcast_to(np.eye(2, dtype=bool), saved.arrays["view_0_masks"].shape)
-    running = stepper(replace(saved, arrays={**saved.arrays, "view_0_masks": masks}))
-    running.start((0, 3, 6))
+    running = Plain(replace(saved, arrays={**saved.arrays, "view_0_masks": masks}))
     with pytest.raises(ShieldError, match="no action"):
-        running.allowed()
+        running.start((0, 3, 6))
 
 
 class Faster(Ring):

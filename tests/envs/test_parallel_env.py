@@ -11,10 +11,10 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 from scipy.stats import binomtest
 
 import shieldwall as sw
-from shieldwall.api.arms import open_arm
 from shieldwall.api.keywords import resolve
 from shieldwall.envs.latency import low_latency
 from shieldwall.envs.parallel import GameEnv
+from shieldwall.experiments.runs import open_shielded
 
 FERRY = ferry.task()
 CHICKEN = {"shield": "probabilistic", "agent": "player_0", "opponent": "dove", "bound": 0.2}
@@ -205,15 +205,15 @@ def test_a_copy_goes_its_own_way():
 def test_a_step_outside_the_shields_table_is_an_error(monkeypatch):
     # With so low a limit, the larger tables also take the path of a large shield's.
     monkeypatch.setattr("shieldwall.envs.packed._CONSTANT_BYTES", 64)
-    shielded = open_arm(*resolve(FERRY, {})).env
-    broken = eqx.tree_at(lambda env: env.shield.masks, shielded, replace_fn=jnp.ones_like)
+    shielded = open_shielded(*resolve(FERRY, {})).env
+    broken = eqx.tree_at(lambda env: env.shield.layout.masks, shielded, replace_fn=jnp.ones_like)
     with pytest.raises(sw.ShieldError, match="did not foresee"):
         list(ferry.play(GameEnv(broken), 20, lambda agent: ferry.GO))
 
 
 def test_a_violation_under_a_shield_that_promises_none_is_an_error():
     stricter = sw.Monitor.from_formula("G !truck_aboard")
-    env = GameEnv(replace(open_arm(*resolve(FERRY, {})).env, monitor=stricter))
+    env = GameEnv(replace(open_shielded(*resolve(FERRY, {})).env, monitor=stricter))
     with pytest.raises(sw.ShieldError, match="formula was violated"):
         list(ferry.play(env, 20, lambda agent: ferry.GO))
     assert env.violations == 1 and not env.agents

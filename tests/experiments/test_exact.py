@@ -3,15 +3,16 @@ import pytest
 from small_runs import PARAMETERS, SETTINGS, TASK
 
 import shieldwall as sw
-from shieldwall.experiments.runs import open_shielded
 from shieldwall.api.keywords import resolve
 from shieldwall.experiments.exact import Evaluator, policy_values
 from shieldwall.experiments.process import unfold
+from shieldwall.experiments.runs import open_shielded
 from shieldwall.graph.shared import graph_of
 from shieldwall.learn.trainer import Trainer
 from shieldwall.limits import DEFAULT_LIMITS, Limits
 from shieldwall.play.episode import ShieldedGame
-from shieldwall.play.shield import Unshielded
+from shieldwall.play.shield import Shield
+from shieldwall.runtime.layout import Unshielded
 from shieldwall.tasks.chicken.game import Chicken
 
 
@@ -41,7 +42,8 @@ def test_exact_values_agree_with_sampling(run, side):
     exact, trainer = getattr(run.exact(), side), run.experiment.trainer
     env = trainer.env
     if side == "unshielded":
-        env = ShieldedGame(Unshielded(env.game), env.monitor)
+        bare = Unshielded(action_counts=tuple(env.game.action_counts))
+        env = ShieldedGame(Shield(env.game, bare), env.monitor)
     batches = [trainer.evaluate(run.weights, seed, env=env) for seed in range(200)]
     for value, samples in [
         (exact.team_return, [batch.returns.mean(1) for batch in batches]),

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import pytest
 
 from shieldwall.learn.trainer import Trainer
-from shieldwall.play.build import build_arm
+from shieldwall.play.build import shielded_task
 from shieldwall.spec.request import Request
 from shieldwall.tasks.pressure_plate import task
 
@@ -15,7 +15,7 @@ USEFUL, BLOCKING = "holders_preserve_return_routes", "runner_stays_out"
 
 @pytest.fixture(scope="module")
 def contract():
-    return build_arm(TASK, Request()).env
+    return shielded_task(TASK, Request()).env
 
 
 def runs(env, algo, steps, seeds):
@@ -43,7 +43,7 @@ def test_iql_reaches_the_goal_under_the_contract_with_no_violation(contract):
 
 
 def test_unshielded_training_has_violations():
-    env = build_arm(TASK, Request(shield="none")).env
+    env = shielded_task(TASK, Request(shield="none")).env
     assert Trainer(env, "ippo", 20_000).train(0)[1].violations.sum() > 20
 
 
@@ -60,7 +60,7 @@ def test_the_counter_sees_through_a_broken_mask(contract):
 
 @pytest.mark.parametrize("library", [(USEFUL, BLOCKING), (BLOCKING, USEFUL)])
 def test_the_selector_settles_on_the_profile_that_leaves_the_goal_open(library):
-    env = build_arm(TASK, Request(profiles=library)).env
+    env = shielded_task(TASK, Request(profiles=library)).env
     weights, metrics = Trainer(env, "ippo", 150_000, {"envs": 64}).train(0)
     late, useful = slice(len(metrics.steps) // 2, None), library.index(USEFUL)
     assert metrics.profile_steps[late, useful].sum() >= 0.8 * metrics.steps[late].sum()

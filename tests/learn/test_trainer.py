@@ -1,6 +1,7 @@
 """The trainer's promises: repeatable runs, honest counts, and clear refusals."""
 
-import equinox as eqx
+from dataclasses import dataclass, replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,37 +11,33 @@ from probe_game import CRASH, LOCKED, LOOP, OPEN, RISK, State, probe_env
 from shieldwall.errors import InputError, ShieldError
 from shieldwall.learn.algorithms import controllers_for
 from shieldwall.learn.trainer import Trainer
-from shieldwall.play.episode import Opponents
-from shieldwall.play.shield import Unshielded
+from shieldwall.play.shield import Shield
+from shieldwall.runtime.layout import Unshielded
 
 SMALL = {"envs": 8, "rollout": 4, "hidden": [16], "learning_rate": 0.01}
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Faulty(Unshielded):
     """Fails in one room and allows nothing in another. Room -1 does not exist."""
 
-    fails_in: jax.Array = eqx.field(default_factory=lambda: jnp.int32(-1))
-    blocks: jax.Array = eqx.field(default_factory=lambda: jnp.int32(-1))
+    fails_in: np.ndarray
+    blocks: np.ndarray
 
-    def start(self, state, profile=0):
-        return state.room
+    def start(self, reading, profile, xp):
+        return reading.state[0]
 
-    def advance(self, memory, executed, state):
-        return state.room
+    def advance(self, memory, executed, reading, xp):
+        return reading.state[0]
 
-    def allowed(self, memory, state):
-        return self.game.available(state) & (state.room != self.blocks)
+    def allowed(self, memory, reading, xp):
+        return reading.available & (memory != self.blocks)
 
-    def failed(self, memory):
+    def failed(self, memory, xp):
         return memory == self.fails_in
 
 
-class Meek(Opponents):
-    def act(self, episode, key):
-        return jnp.zeros(2, jnp.int32)
-
-
-ENV = probe_env(shield=Faulty)
+ENV = probe_env(layout=Faulty, fails_in=np.array(-1, np.int32), blocks=np.array(-1, np.int32))
 
 
 def assert_same(one, other):
@@ -106,7 +103,9 @@ def test_evaluation_plays_whole_episodes_of_the_greedy_policy(trainer):
     ("field", "message"), [("fails_in", "did not foresee"), ("blocks", "no allowed action")]
 )
 def test_a_faulty_shield_stops_training_and_evaluation(trainer, field, message):
-    env = eqx.tree_at(lambda env: getattr(env.shield, field), ENV, jnp.int32(LOCKED))
+    rooms = {"fails_in": -1, "blocks": -1, field: LOCKED}
+    layout = replace(ENV.shield.layout, **{k: np.array(v, np.int32) for k, v in rooms.items()})
+    env = replace(ENV, shield=Shield(ENV.game, layout))
     with pytest.raises(ShieldError, match=message):
         like(trainer, env).train(0)
     with pytest.raises(ShieldError, match=message):
@@ -121,7 +120,7 @@ def test_divergence_is_reported(trainer):
 
 
 def test_a_scripted_agent_has_no_network_and_a_terminal_start_ends_at_once():
-    env = probe_env((RISK, OPEN, CRASH), opponents=Meek((True, False)))
+    env = probe_env((RISK, OPEN, CRASH), scripted=(True, False))
     trainer = Trainer(env, "ippo", 3000, SMALL)
     weights, metrics = trainer.train(0)
     assert {len(leaf) for leaf in jax.tree.leaves(weights.networks)} == {1}
@@ -156,23 +155,15 @@ def test_a_bad_seed_is_refused(trainer, seeds):
         trainer.init(seeds)
 
 
-class Central(Unshielded):
-    central = True
-
-
-class Blind(Unshielded):
-    profiles = ("one", "other")
-
-
 def test_learners_refuse_what_they_cannot_do_safely():
     with pytest.raises(InputError, match="joint-ppo"):
-        controllers_for("mappo", probe_env(shield=Central))
+        controllers_for("mappo", probe_env(central=True))
     with pytest.raises(InputError, match="observe the shield's memory"):
-        controllers_for("iql", probe_env(shield=Blind))
+        controllers_for("iql", probe_env(profiles=("one", "other")))
     with pytest.raises(InputError, match="scripted"):
-        controllers_for("joint-ppo", probe_env(opponents=Meek((True, False))))
+        controllers_for("joint-ppo", probe_env(scripted=(True, False)))
     with pytest.raises(InputError, match="nobody to train"):
-        controllers_for("ippo", probe_env(opponents=Meek((True, True))))
+        controllers_for("ippo", probe_env(scripted=(True, True)))
     crowd = probe_env()
     crowd.game.action_counts = (400, 400)
     with pytest.raises(InputError, match="160,000 joint actions"):

@@ -2,15 +2,16 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from oracle_steppers import BudgetStepper
 from risk_games import claim_of, options, random_graph, saved_shield, strongest_attack, task
 from scipy.stats import binom
+from stepping import Compiled, Plain
 
 from shieldwall.errors import InputError, NoShieldError, ShieldError
 from shieldwall.game.draw import draw_actions, draw_weighted
@@ -18,10 +19,9 @@ from shieldwall.game.joint_graph import FRONTIER, TERMINAL
 from shieldwall.game.listed import GraphGame
 from shieldwall.infer.opponent_model import WORST_CASE, true_policy
 from shieldwall.logic.monitor import Monitor
-from shieldwall.play.budget_shield import BudgetShield, budgets_left
-from shieldwall.play.build import shielded_task
-from shieldwall.play.opponents import budget_arm
-from shieldwall.runtime.budget import Budgets, BudgetStepper, next_budget, projection
+from shieldwall.play.build import from_saved, shielded_task
+from shieldwall.runtime.budget_rule import next_budget, projection
+from shieldwall.spec.request import Request
 from shieldwall.synthesis.certify import certify
 from shieldwall.synthesis.risk.bundle import build_bundle, save_bundles
 
@@ -88,7 +88,7 @@ def reckless(mode):
     """A saved shield, and compiled episodes of a driver who goes straight whenever it may."""
     short = task("chicken", skid=0.1, max_steps=4)
     saved = saved_shield(short, "player_0", opponent="dove", bound=BOUND, mode=mode)
-    env = budget_arm(short, saved).env
+    env = from_saved(short, [saved], Request()).env
 
     def episode(key, refill):
         def step(before, keys):
@@ -99,7 +99,7 @@ def reckless(mode):
                 proposed = draw_actions(keys[0], policy)
             after, outcome = env.step(before, proposed, keys[1], policy)
             (account,) = after.memory.accounts
-            budget = jnp.where(refill, env.shield.bound, account.budget)
+            budget = jnp.where(refill, env.shield.layout.bound, account.budget)
             memory = after.memory._replace(accounts=(account._replace(budget=budget),))
             return after._replace(memory=memory), (mask, outcome, after, env.observe(after))
 
@@ -138,21 +138,22 @@ def test_the_same_million_episodes_expose_a_threshold_on_each_step():
 def test_compiled_code_agrees_with_numpy_in_float64(mode):
     saved, batch = reckless(mode)
     masks, outcome, after, seen = jax.tree.map(lambda leaf: np.asarray(leaf[:60]), batch(0, False))
-    budgets, stepper, rng = (
-        budgets_left(after.memory),
-        BudgetStepper(saved),
-        np.random.default_rng(0),
-    )
+    budgets = np.ascontiguousarray(after.memory.accounts[0].budget).view(np.float64)
+    stepper, plain, rng = BudgetStepper(saved), Plain(saved), np.random.default_rng(0)
+    policy = np.array([[0.1, 0.9]] * 2, np.float32).astype(float)
     assert after.violated.any() and not jax.config.jax_enable_x64
     for episode in range(60):
         stepper.start((0, 0))
+        plain.start((0, 0))
         for time in range(4):
             at = episode, time
             assert np.array_equal(stepper.allowed(), masks[at])
             executed = tuple(outcome.executed[at].tolist())
-            stepper.act(executed, np.array([[0.1, 0.9]] * 2, np.float32).astype(float), rng)
-            stepper.advance(executed, tuple(after.state.moves[at].tolist()))
+            for each in stepper, plain:
+                each.act(executed, policy, rng)
+                each.advance(executed, tuple(after.state.moves[at].tolist()))
             assert stepper._accounts[0].budget == pytest.approx(budgets[at][0], rel=1e-13, abs=0)
+            assert stepper._accounts[0].budget == plain.memory.accounts[0].budget
             assert stepper.features() == pytest.approx(seen[at][:, 2:], abs=1e-6)
             assert seen[at][0, 2] == pytest.approx(budgets[at][0])
 
@@ -173,53 +174,28 @@ def test_weighted_draws_have_no_modulo_bias():
     assert np.bincount(drawn) / 40_000 == pytest.approx([0.5, 0, 0.5], abs=0.012)
 
 
-class Compiled:
-    """A `BudgetShield` behind the methods of a stepper."""
-
-    def __init__(self, game, saved):
-        self.game, self.shield = game, BudgetShield.of(game, Budgets.from_saved(saved))
-        self.central = self.shield.central
-
-    def _call(self, method, *arguments):
-        return eqx.filter_jit(getattr(BudgetShield, method))(self.shield, *arguments)
-
-    def _enter(self, method, state, *before):
-        self.state = self.game.unflatten(np.array(state))
-        self.memory = self._call(method, *before, self.state)
-        if self.memory.failed:
-            raise ShieldError
-        self.fallbacks = int(self.memory.fallbacks)
-
-    def start(self, state):
-        self._enter("start", state)
-
-    def advance(self, executed, state):
-        self._enter("advance", state, self.memory, np.array(executed))
-
-    def allowed(self):
-        return np.asarray(self._call("allowed", self.memory, self.state))
-
-    def allowed_joint(self):
-        return np.asarray(self._call("allowed_joint", self.memory, self.state))
-
-
 @pytest.fixture(params=["numpy", "compiled"])
 def running(request):
-    return Compiled if request.param == "compiled" else lambda game, saved: BudgetStepper(saved)
+    return Compiled if request.param == "compiled" else lambda game, saved: Plain(saved)
 
 
 def test_two_shields_each_assume_the_worst_of_the_other(running):
     chicken = task("chicken")
     shield = running(chicken.game, saved_shield(chicken, "player_0", "player_1", bound=0.4))
     shield.start((0, 0))
-    assert not shield.central and shield.allowed().tolist() == [[True, False]] * 2
+    assert not shield.layout.central and shield.allowed().tolist() == [[True, False]] * 2
 
 
 def test_one_budget_lets_either_go_straight_but_not_both(running):
     chicken = task("chicken")
     shield = running(chicken.game, saved_shield(chicken, "player_0+player_1", bound=0.05))
     shield.start((0, 0))
-    assert shield.central and shield.allowed_joint().tolist() == [True, True, True, False]
+    assert shield.layout.central and shield.allowed_joint().ravel().tolist() == [
+        True,
+        True,
+        True,
+        False,
+    ]
 
 
 def test_a_central_shield_replaces_a_forbidden_joint_action_whole():
@@ -234,7 +210,9 @@ def test_a_central_shield_replaces_a_forbidden_joint_action_whole():
 
 
 def test_a_projection_takes_the_safest_action_for_a_policy_that_is_no_distribution():
-    env = shielded_task(task("chicken"), options("player_0+player_1", bound=0.9, mode="projection")).env
+    env = shielded_task(
+        task("chicken"), options("player_0+player_1", bound=0.9, mode="projection")
+    ).env
 
     def executed(policy):
         episode = env.begin(env.game.unflatten(np.zeros(2, int)))
@@ -274,9 +252,9 @@ def test_the_fallback_is_forced_and_counted_in_unknown_states(running):
     for count, state in enumerate([(9,), (4,)]):
         shield.advance((1, 0), state)
         assert shield.allowed().tolist() == [[False, True], [True, True]]
-        assert shield.fallbacks == count
+        assert shield.memory.fallbacks == count
     shield.advance((1, 0), (0,))
-    assert shield.fallbacks == 2
+    assert shield.memory.fallbacks == 2
 
 
 def test_a_bound_out_of_reach_gives_the_least_risk():

@@ -1,4 +1,6 @@
 from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 
 import equinox as eqx
 import jax
@@ -11,6 +13,8 @@ from shieldwall.api.keywords import resolve
 from shieldwall.game.watch import watch
 from shieldwall.play.build import from_saved, shielded_task
 from shieldwall.play.episode import require_sound
+from shieldwall.play.shield import JAX, Shield
+from shieldwall.runtime.layouts import read_layout
 from shieldwall.runtime.lookup import Lookup
 from shieldwall.spec.request import Request
 from shieldwall.synthesis.certificate import certified_shield
@@ -56,7 +60,7 @@ def test_the_same_play_is_unsafe_without_a_shield():
 def test_a_library_runs_the_profile_that_an_episode_starts_with():
     names = ["runner_stays_out", "holders_preserve_return_routes"]
     library = arm(profile=names).env
-    assert library.shield.profiles == tuple(names)
+    assert library.shield.layout.profiles == tuple(names)
     for number, name in enumerate(names):
         together, alone = play(library, jnp.int32(number)), play(arm(profile=name).env)
         assert (together.executed == alone.executed).all()
@@ -66,12 +70,12 @@ def test_a_library_runs_the_profile_that_an_episode_starts_with():
 
 
 def test_a_table_without_room_for_every_memory_gives_the_same_masks():
-    env = arm().env
-    dense = np.asarray(env.shield.nodes)
+    env, layout = arm().env, read_layout([certified_shield(sw.certify("pressure-plate"))])
+    dense = layout.nodes
     profile, state, code = np.nonzero(dense >= 0)
-    keys = np.column_stack([profile, state, *np.unravel_index(code, env.shield.sizes, order="F")])
+    keys = np.column_stack([profile, state, *np.unravel_index(code, layout.sizes, order="F")])
     sparse = Lookup.of(keys[np.argsort(dense[dense >= 0])].astype(np.int32))
-    other = eqx.tree_at(lambda env: env.shield.nodes, env, sparse)
+    other = replace(env, shield=Shield(env.game, replace(layout, nodes=sparse)))
     assert (play(other).executed == play(env).executed).all()
 
 
@@ -118,7 +122,7 @@ def test_lookup_is_exact():
         rows = np.unique(rng.integers(-9, 9, (count, 3)).astype(np.int8), axis=0)
         asked = np.concatenate([rows, rng.integers(-9, 9, (500, 3)), rows.astype(int) + 256])
         number = {tuple(row): i for i, row in enumerate(rows.tolist())}
-        found = jax.jit(jax.vmap(Lookup.of(rows).find))(asked.astype(np.int32))
+        found = jax.jit(jax.vmap(partial(JAX.find, Lookup.of(rows))))(asked.astype(np.int32))
         assert found.tolist() == [number.get(tuple(row), -1) for row in asked.tolist()]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from random_views import random_request, random_task
 from ring import GO, WAIT, Gap, Ring, gap_game, ring
-from shieldwall.play.view_shield import view_shield
+from stepping import Compiled, Plain
 from view_play import first_fault
 
 from shieldwall.api.contracts import probe_views
@@ -18,7 +18,8 @@ from shieldwall.check.views import check_views
 from shieldwall.errors import InputError, LimitError, NoShieldError, ShieldError
 from shieldwall.limits import Limits
 from shieldwall.logic.monitor import Monitor
-from shieldwall.runtime.views import SavedViews, stepper
+from shieldwall.runtime.running import RunningShield
+from shieldwall.runtime.views import SavedViews
 from shieldwall.spec.request import Request
 from shieldwall.spec.spec import Spec
 from shieldwall.spec.view import View
@@ -54,7 +55,7 @@ def test_views_take_over_when_the_graph_is_too_large():
 @pytest.mark.parametrize("shield", ["contract", "local"])
 def test_only_a_robot_right_behind_another_must_wait(shield):
     saved = certified_shield(solved(ring(), shield=shield))
-    running = stepper(saved)
+    running = Plain(saved)
     running.start((0, 3, 6))
     for state, first_may_go in (((1, 3, 6), True), ((2, 3, 6), False)):
         running.advance((GO, WAIT, WAIT), state)
@@ -64,7 +65,7 @@ def test_only_a_robot_right_behind_another_must_wait(shield):
 
 def test_a_step_is_refused_even_if_it_leads_to_a_known_state(saved):
     # The gaps go from (3, 3, 3) to (2, 4, 3), which is fine after GO, but nobody moved.
-    running, shield = stepper(saved), view_shield(ring(), saved)
+    running, shield = Plain(saved), Compiled(ring().game, saved).shield
     start, after = (0, 3, 6), (1, 3, 6)
     advance = jax.jit(lambda memory, *rest: shield.advance(memory, *map(jnp.array, rest)))
     memory = jax.jit(shield.start)(jnp.array(start))
@@ -73,15 +74,13 @@ def test_a_step_is_refused_even_if_it_leads_to_a_known_state(saved):
         running.start(start)
         with pytest.raises(ShieldError, match=r"view 'gap_.' did not foresee"):
             running.advance(actions, after)
-        with pytest.raises(ShieldError, match="no masks"):
-            running.allowed()
         lost = advance(memory, actions, after)
         assert shield.failed(lost)
         assert shield.failed(advance(lost, (WAIT, WAIT, WAIT), after))
-    with pytest.raises(ShieldError, match="did not foresee the start"):
+    with pytest.raises(ShieldError, match="did not foresee that start"):
         running.start(after)
-    with pytest.raises(ShieldError, match="states of 3"):
-        running.start((0, 3))
+    with pytest.raises(InputError, match="have 3 numbers"):
+        RunningShield(saved).reset((0, 3))
     with pytest.raises(ShieldError, match="32-bit"):
         running.start((0, 3, 2**40))
 
@@ -89,7 +88,7 @@ def test_a_step_is_refused_even_if_it_leads_to_a_known_state(saved):
 def test_a_view_that_ends_while_the_game_goes_on_fails_at_once():
     task = ring(flaw="ends early")
     saved = certified_shield(solved(task))
-    running, shield = stepper(saved), view_shield(task, saved)
+    running, shield = Plain(saved), Compiled(task.game, saved).shield
     memory = jnp.array(SavedViews.read(saved).start(np.array([0, 3, 6], np.int32)))
     advance = jax.jit(lambda memory, state: shield.advance(memory, jnp.array([GO, 0, 0]), state))
     memory = advance(memory, jnp.array([1, 3, 6]))

@@ -1,21 +1,21 @@
 """A probabilistic shield around a black box."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from shieldwall.envs.labelled import LabelledEnv
-from shieldwall.envs.masked import Infos, StepResult, require_replacement, without_mask
+from shieldwall.envs.masked import StepResult
+from shieldwall.envs.wrapper import WrappedEnv
 from shieldwall.errors import InputError, ShieldError
 from shieldwall.game.joint_graph import TERMINAL
-from shieldwall.game.outside import Declared, WrappedEnv, with_features
+from shieldwall.game.outside import Declared, Infos
 from shieldwall.infer.black_box import BlackBox, require_graph_agents
-from shieldwall.runtime.actions import Vector, combinations, existing_actions
-from shieldwall.runtime.arrays import draw_allowed
+from shieldwall.runtime.actions import Vector, existing_actions
 from shieldwall.runtime.budget_rule import BudgetLayout
 from shieldwall.runtime.layout import Reading
 from shieldwall.runtime.stepper import UNKNOWN, Stepper
@@ -43,6 +43,9 @@ class BudgetEnv(WrappedEnv):
 
     The shielded agent's observation is flattened and followed by the budget's features, and its
     info has `cost` and `cumulative_cost`. Other agents keep their observations and masks.
+
+    Attributes:
+        fallbacks: The steps so far on which the state was unknown, so that the fallback was forced.
     """
 
     def __init__(
@@ -53,115 +56,82 @@ class BudgetEnv(WrappedEnv):
         bound: float,
         fallback: int | None,
         mode: str,
-        mask: str,
-        on_forbidden: str,
+        **options: str,
     ) -> None:
-        observed, self._graph = bundle._observed, bundle._risks.graph
-        graph, agent = self._graph, bundle.agent_id
+        observed, graph, agent = bundle._observed, bundle._risks.graph, bundle.agent_id
         assert graph.max_steps is not None
-        self._agent, self._nodes = agent, observed.nodes
+        self._graph, self._agent, self._nodes = graph, agent, observed.nodes
         self._labelled = _CheckedLabels(env, bundle)
         self._box = box = BlackBox(self._labelled, observed.others, graph.max_steps)
         require_graph_agents(box, graph.agents, graph.action_counts)
-        require_replacement(mode, on_forbidden)
-        super().__init__(env, box.agents, box.action_counts, mask=mask, on_forbidden=on_forbidden)
-        # The environment may keep some of the graph's agents to itself, so the places can differ.
-        self._place, self._graph_place = box.agents.index(agent), graph.agents.index(agent)
-        self._open, self._count = observed.unseen_start > 0, box.action_counts[self._place]
-        _check_fallback(fallback, self._open, self._count)
+        self._place, self._open = box.agents.index(agent), observed.unseen_start > 0
+        _check_fallback(fallback, self._open, box.action_counts[self._place])
+        claim = {"agents": list(graph.agents), "action_counts": list(graph.action_counts)}
+        forced = None if fallback is None else [fallback * (a == agent) for a in graph.agents]
         saved = save_bundles(
-            [bundle._risks],
-            start_budget(bundle, bound),
-            mode,
-            claim={"agents": list(graph.agents), "action_counts": list(graph.action_counts)},
-            fallback=None if fallback is None else self._for_graph(fallback),
+            [bundle._risks], start_budget(bundle, bound), mode, claim=claim, fallback=forced
         )
-        self._stepper, self._certain = (
-            Stepper(BudgetLayout.read(saved)),
-            bound == 0 and not self._open,
+        # The environment may keep some of the graph's agents to itself, so the places can differ.
+        layout = BudgetLayout.read(saved)
+        layout = replace(
+            layout,
+            action_counts=box.action_counts,
+            tables=(replace(layout.tables[0], agents=(self._place,)),),
+            fallback=None if fallback is None else (fallback,) * len(box.agents),
         )
-        self._existing, self.fallbacks = existing_actions(graph.action_counts), 0
-        self._starts = frozenset(graph.starts.tolist())
-        self._node = NO_NODE
+        super().__init__(env, Stepper(layout), box.agents, [agent], **options)
+        self._certain, self.fallbacks = bound == 0 and not self._open, 0
+        self._starts, self._node = frozenset(graph.starts.tolist()), NO_NODE
         self._successors: dict[tuple[int, int], set[int]] = {}
-        self._vectors = list(map(tuple, graph.states.tolist()))
+        self._existing = existing_actions(box.action_counts)
         self._letters = [graph.true_labels(node) for node in range(graph.state_count)]
+        self._acted = self._displaced = False
 
-        self.possible_agents = list(box.agents)
-        self._space = without_mask(env.observation_space(agent))
-        for other in box.agents:
-            features = 3 if other == agent else 0
-            self._declare(
-                other, with_features(without_mask(env.observation_space(other)), features)
-            )
-        self._masks = np.zeros((len(box.agents), max(box.action_counts)), np.int8)
-        self._counted = self._displaced = False
-
-    def reset(
-        self, seed: int | None = None, options: Mapping[str, Any] | None = None
-    ) -> tuple[dict[str, Any], Infos]:
-        self._begin(seed)
-        self._counted, self.agents = False, []  # an error below leaves no episode
-        infos = self._box.reset(seed, options)
-        node = self._locate()
+    def _restart(self, seed: int | None, options: Any) -> tuple[Mapping[str, Any], Infos]:
+        infos, node = self._box.reset(seed, options), self._locate()
         if not self._open and node not in self._starts:
             raise self._void("no episode of the graph starts")
-        self._stepper.start(
-            Reading(self._vectors[node] if node in self._starts else UNKNOWN, self._existing)
-        )
-        self.agents = list(self._box.acting)
-        return self._show(infos)
+        self._move(None, node if node in self._starts else NO_NODE)
+        return self._shown(self._box.acting, infos)
 
-    def step(self, actions: Mapping[str, Any]) -> StepResult:
-        box, live = self._box, self.agents
-        proposed, policy = self._read(actions)
-        executed = self._execute(proposed, policy)
-        self._count_interventions(proposed, executed)
-        self.agents = []  # an error below ends the episode
-        places = self._reader.places
-        rewards, infos = box.step({agent: executed[places[agent]] for agent in live}, self._rng)
-        violation = int(self._labelled.cumulative_cost > 0 and not self._counted)
-        self._counted |= violation == 1
-        self._count_step(violation)
-        if violation and self._certain:
+    def _act(self, proposed: Vector, policy: np.ndarray | None) -> Vector:
+        assert self._narrowed is not None
+        executed = self._within(self._narrowed, proposed)
+        self._acted = self._agent in self.agents
+        if self._acted and not self._displaced:
+            executed[self._place] = self._stepper.act(proposed, policy, self._rng)[self._place]
+        return tuple(executed)
+
+    def _play(self, actions: dict[str, int]) -> tuple[StepResult, bool]:
+        box = self._box
+        earned, infos = box.step(actions, self._rng)
+        observations, infos = self._shown(actions, infos)
+        rewards = {agent: earned[agent] for agent in actions}
+        terminated = {agent: agent in box.terminated for agent in actions}
+        truncated = {agent: agent not in box.acting and not terminated[agent] for agent in actions}
+        violated = self._labelled.cumulative_cost > 0
+        return (observations, rewards, terminated, truncated, infos), violated
+
+    def _shown(self, agents: Any, infos: Infos) -> tuple[dict[str, Any], Infos]:
+        """Observations and infos of `agents`, without the masks, which `_masks` reads."""
+        return {agent: self._box.moment.observations[agent] for agent in agents}, {
+            agent: {k: v for k, v in infos.get(agent, {}).items() if k != "action_mask"}
+            for agent in agents
+        }
+
+    def _follow(self, executed: Vector) -> None:
+        if self._certain and self._counted:
             raise self._void("a step was unsafe though the bound is 0")
-        if self._agent in live:
-            before, node = self._node, self._locate()
+        if self._acted:
+            before, node, counted = self._node, self._locate(), self._stepper.memory.fallbacks
             if not self._open and not self._leads(before, executed[self._place], node):
                 raise self._void(f"the graph has no step from {self._nodes.key(before)!r} to it")
-            vector = UNKNOWN if node == NO_NODE else self._vectors[node]
-            self.fallbacks -= int(self._stepper.memory.fallbacks)
-            self._stepper.advance(
-                self._for_graph(executed[self._place]), Reading(vector, self._existing)
-            )
-            self.fallbacks += int(self._stepper.memory.fallbacks)
-        self.agents = live
-        observations, infos = self._show(infos, proposed, executed, violation)
-        self.agents = list(box.acting)
-        if not self.agents:
-            self._end()
-        terminated = {agent: agent in box.terminated for agent in live}
-        truncated = {agent: agent not in box.acting and not terminated[agent] for agent in live}
-        return observations, {a: rewards[a] for a in live}, terminated, truncated, infos
+            self._move(executed, node)
+            self.fallbacks += int(self._stepper.memory.fallbacks - counted)
 
-    def _for_graph(self, action: int) -> Vector:
-        """The stepper reads only the shielded agent's action."""
-        return tuple(action if agent == self._agent else 0 for agent in self._graph.agents)
-
-    def _execute(self, proposed: Vector, policy: np.ndarray | None) -> Vector:
-        executed = list(proposed)
-        for agent in self.agents:
-            place = self._reader.places[agent]
-            if agent == self._agent and not self._displaced:
-                shares = None
-                if policy is not None:
-                    shares = np.zeros((len(self._graph.agents), max(self._graph.action_counts)))
-                    shares[self._graph_place, : self._count] = policy[place, : self._count]
-                chosen = self._stepper.act(self._for_graph(proposed[place]), shares, self._rng)
-                executed[place] = chosen[self._graph_place]
-            elif not self._masks[place, proposed[place]]:
-                executed[place] = draw_allowed(self._masks[place], self._rng)
-        return tuple(executed)
+    def _move(self, executed: Vector | None, node: int) -> None:
+        state = UNKNOWN if node == NO_NODE else tuple(self._graph.states[node].tolist())
+        self._stepper.move(executed, Reading(state, self._existing))
 
     def _locate(self) -> int:
         """The current node, checked against what the environment itself shows."""
@@ -185,9 +155,9 @@ class BudgetEnv(WrappedEnv):
     def _leads(self, node: int, action: int, successor: int) -> bool:
         """Whether the shielded agent's action can lead there, whatever the others do."""
         if (node, action) not in self._successors:
-            edges = self._graph.edges(node)
+            edges, place = self._graph.edges(node), self._graph.agents.index(self._agent)
             self._successors[node, action] = {
-                edge.successor for edge in edges if edge.joint_action[self._graph_place] == action
+                edge.successor for edge in edges if edge.joint_action[place] == action
             }
         return successor in self._successors[node, action]
 
@@ -197,43 +167,31 @@ class BudgetEnv(WrappedEnv):
             "graph is about other rules, or its nodes do not hold the whole state."
         )
 
-    def _show(self, infos: Infos, *step: Any) -> tuple[dict[str, Any], Infos]:
-        box, masks, seen = self._box, np.ones_like(self._masks), {}
-        for agent in self.agents:
-            place = self._reader.places[agent]
-            seen[place] = box.moment.observations[agent]
-            if agent in box.acting:
-                own = self._own_mask() if agent == self._agent else box.masks[agent]
-                masks[place, : len(own)] = own
-        if self._agent in self.agents:
-            flat: Any = spaces.flatten(self._space, seen[self._place])
-            features = self._stepper.features()[self._graph_place]
-            seen[self._place] = np.concatenate([flat, features], dtype=np.float32)
-        self._masks = masks
-        observations, ours = self._present(seen, masks.copy(), *step)
-        for agent, added in ours.items():
-            # The environment's own mask allows more than the shield does.
-            theirs = {k: v for k, v in infos.get(agent, {}).items() if k != "action_mask"}
-            ours[agent] = {**theirs, **added}
-        return observations, ours
+    def _masks(self) -> tuple[list[str], np.ndarray]:
+        box, masks = self._box, self._existing.astype(np.int8)
+        for agent in box.acting:
+            own = self._own_mask() if agent == self._agent else box.masks[agent]
+            masks[self._reader.places[agent], : len(own)] = own
+        self._narrowed = masks.copy()
+        return list(box.acting), masks
 
     def _own_mask(self) -> np.ndarray:
-        allowed = self._stepper.allowed()[self._graph_place, : self._count]
         legal = self._box.masks[self._agent]
+        allowed = self._stepper.allowed()[self._place, : len(legal)]
         self._displaced = bool((allowed > legal).any())
         if not self._displaced:
             return allowed
         # A budget of 1 promises nothing any more, so any legal action will do.
-        if self._stepper.features()[self._graph_place, 0] < 1:
+        if self._stepper.features()[self._place, 0] < 1:
             raise self._void("the environment's mask rules out an action that the graph offers")
         return (
             allowed & legal if (allowed & legal).any() else np.arange(len(legal)) == legal.argmax()
         )
 
     def joint_mask(self) -> np.ndarray:
-        if not self.agents:
+        if not self.agents or self._narrowed is None:
             raise InputError("No episode is running. Call reset() first.")
-        return combinations(self._with_absent_idle(self._masks), self._reader.counts)
+        return self._combined(self._narrowed)
 
 
 def _check_fallback(fallback: int | None, expected: bool, actions: int) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from pettingzoo import ParallelEnv
 
-from shieldwall.envs.masked import split_mask
 from shieldwall.errors import InputError
 from shieldwall.game.joint_graph import FRONTIER, TERMINAL, JointGraph
 from shieldwall.game.outside import (
@@ -19,6 +18,7 @@ from shieldwall.game.outside import (
     real_labels,
     require_hooks,
     require_same_team,
+    split_mask,
 )
 from shieldwall.runtime.arrays import draw_allowed
 from shieldwall.runtime.named import NamedModel, model_arrays
@@ -115,10 +115,8 @@ class Comparison:
             )
             observations, *_, infos = env.step(actions)
             self.declared.require(observations)
-            state, row = (
-                self.project(env),
-                int(graph.row_start[number] + graph.choice[number, joint]),
-            )
+            state = self.project(env)
+            row = int(graph.row_start[number] + graph.choice[number, joint])
             number = self._arrive(state, graph.successor[self._edges(row)])
             self._tally(row, number)
 

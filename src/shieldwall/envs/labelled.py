@@ -6,9 +6,9 @@ from typing import Any
 from pettingzoo import ParallelEnv
 from pettingzoo.utils.wrappers import BaseParallelWrapper
 
-from shieldwall.envs.masked import Infos, StepResult, split_mask
+from shieldwall.envs.masked import StepResult
 from shieldwall.errors import InputError
-from shieldwall.game.outside import require_parallel
+from shieldwall.game.outside import Infos, require_parallel, split_mask
 from shieldwall.spec.abstraction import (
     SafetyAbstraction,
     TemporalSafety,

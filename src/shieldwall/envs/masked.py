@@ -9,19 +9,19 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from shieldwall.errors import InputError, ShieldError, unknown
+from shieldwall.game.outside import Infos
 from shieldwall.runtime.actions import ActionReader, Vector, require_seed
 from shieldwall.runtime.draws import Draws
 
-Infos = dict[str, dict[str, Any]]
 StepResult = tuple[dict[str, Any], dict[str, float], dict[str, bool], dict[str, bool], Infos]
 
 NO_ACTION = -1
 _STEP_KEYS = ("violation", "intervention", "action")
 
 
-def require_replacement(mode: str | None, on_forbidden: str) -> None:
+def require_replacement(projects: bool, on_forbidden: str) -> None:
     """Retrying after each refusal would play a risky action more often than a projection allows."""
-    if mode == "projection" and on_forbidden == "raise":
+    if projects and on_forbidden == "raise":
         raise InputError(
             "on_forbidden='raise' does not go with mode='projection', which keeps its bound by "
             "replacing some actions. Use mode='mask'."
@@ -162,21 +162,3 @@ def _of_agent(by_agent: Mapping[str, spaces.Space[Any]], agent: str) -> spaces.S
     if agent not in by_agent:
         raise unknown("agent", agent, by_agent)
     return by_agent[agent]
-
-
-def split_mask(observation: Any, info: Mapping[str, Any]) -> tuple[Any, np.ndarray | None]:
-    """An observation without its mask, and the mask, wherever PettingZoo allows it to be."""
-    if not isinstance(observation, dict) or "action_mask" not in observation:
-        return observation, info.get("action_mask")
-    rest = {key: part for key, part in observation.items() if key != "action_mask"}
-    return rest["observation"] if list(rest) == ["observation"] else rest, observation[
-        "action_mask"
-    ]
-
-
-def without_mask(space: spaces.Space[Any]) -> spaces.Space[Any]:
-    """The space of the observations that `split_mask` returns."""
-    if not isinstance(space, spaces.Dict) or "action_mask" not in space.spaces:
-        return space
-    rest, _ = split_mask(dict(space.spaces), {})
-    return spaces.Dict(rest) if isinstance(rest, dict) else rest

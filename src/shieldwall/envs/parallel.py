@@ -10,11 +10,12 @@ import numpy as np
 from gymnasium import spaces
 
 from shieldwall.envs.library import Library
-from shieldwall.envs.masked import Infos, MaskedEnv, StepResult
+from shieldwall.envs.masked import MaskedEnv, StepResult
 from shieldwall.envs.packed import PackedGame, Report
 from shieldwall.errors import InputError, unknown
 from shieldwall.game.dtypes import BAD_STEP
 from shieldwall.game.listed import ListedGame
+from shieldwall.game.outside import Infos
 from shieldwall.play.episode import ShieldedGame, require_sound
 from shieldwall.xla import on_cpu
 

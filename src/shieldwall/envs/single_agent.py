@@ -7,9 +7,8 @@ import gymnasium
 import numpy as np
 from pettingzoo import ParallelEnv
 
-from shieldwall.envs.masked import split_mask, without_mask
 from shieldwall.errors import InputError, ShieldError, unknown
-from shieldwall.game.outside import require_parallel
+from shieldwall.game.outside import require_parallel, split_mask, without_mask
 from shieldwall.runtime.arrays import draw_allowed
 from shieldwall.runtime.draws import Draws
 

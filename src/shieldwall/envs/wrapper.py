@@ -1,30 +1,173 @@
 """A shield around a PettingZoo environment that was written without one."""
 
 import warnings
-from collections.abc import Callable, Hashable, Mapping
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from shieldwall.envs.masked import Infos, StepResult, require_replacement, split_mask, without_mask
+from shieldwall.envs.masked import MaskedEnv, StepResult, require_replacement
 from shieldwall.errors import InputError, ShieldError
-from shieldwall.game.outside import (
-    Declared,
-    WrappedEnv,
-    checked_reset,
-    own_mask,
-    real_labels,
-    require_hooks,
-    require_same_team,
-    with_features,
-)
+from shieldwall.game import outside
+from shieldwall.game.outside import Infos, own_mask, split_mask, without_mask
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.runtime.actions import Vector, combinations
 from shieldwall.runtime.arrays import draw_allowed
 from shieldwall.runtime.running import Tracker
 from shieldwall.runtime.saved import SavedShield, well_formed
+from shieldwall.runtime.stepper import Stepper
+
+
+class WrappedEnv(MaskedEnv):
+    """Episodes under a stepper. A subclass steps the environment, and says where that led.
+
+    Attributes:
+        env: The environment inside.
+    """
+
+    def __init__(
+        self,
+        env: ParallelEnv,
+        stepper: Stepper,
+        agents: Sequence[str],
+        observing: Collection[str],
+        **options: str,
+    ) -> None:
+        """`agents` are in the stepper's order. Those that are `observing` get its features."""
+        layout = stepper.layout
+        require_replacement(layout.projects, options["on_forbidden"])
+        super().__init__(agents, layout.action_counts, **options)
+        self.env, self._stepper = env, stepper
+        self.metadata = getattr(env, "metadata", {})
+        self.render_mode = getattr(env, "render_mode", None)
+        if hasattr(env, "state_space"):
+            self.state_space = env.state_space
+        self.possible_agents = [agent for agent in env.possible_agents if agent in agents]
+        self._flattened: dict[str, spaces.Space[Any]] = {}
+        for agent in self.possible_agents:
+            seen: Any = without_mask(env.observation_space(agent))
+            if layout.feature_count and agent in observing:
+                self._flattened[agent], flat = seen, spaces.flatten_space(seen)
+                ones = np.ones(layout.feature_count)
+                ends = np.append(flat.low, 0 * ones), np.append(flat.high, ones)  # type: ignore[union-attr]
+                seen = spaces.Box(ends[0].astype(np.float32), ends[1].astype(np.float32))
+            self._declare(agent, seen)
+        self._counted = False
+        self._narrowed: np.ndarray | None = None  # the masks, if the environment has its own too
+
+    @abstractmethod
+    def _restart(self, seed: int | None, options: Any) -> tuple[Mapping[str, Any], Infos]:
+        """Reset the environment, and start the stepper."""
+
+    @abstractmethod
+    def _act(self, proposed: Vector, policy: np.ndarray | None) -> Vector:
+        """The actions to execute."""
+
+    @abstractmethod
+    def _play(self, actions: dict[str, int]) -> tuple[StepResult, bool]:
+        """Step the environment. The flag says whether the episode has had a violation."""
+
+    @abstractmethod
+    def _follow(self, executed: Vector) -> None:
+        """Advance the stepper to the environment's state."""
+
+    def _masks(self) -> tuple[list[str], np.ndarray]:
+        """The agents that act next, and new int8 masks [agents, actions]."""
+        return list(self.env.agents), self._stepper.allowed().astype(np.int8)
+
+    def reset(
+        self, seed: int | None = None, options: Mapping[str, Any] | None = None
+    ) -> tuple[dict[str, Any], Infos]:
+        self._begin(seed)
+        self._counted = False
+        return self._pass_on(*self._restart(seed, options))
+
+    def step(self, actions: Mapping[str, Any]) -> StepResult:
+        proposed, policy = self._read(actions)
+        try:
+            executed = self._act(proposed, policy)
+        except ShieldError:
+            self.agents = []  # trying again until it passes would overspend a risk budget
+            raise
+        if executed != proposed:
+            self._count_interventions(proposed, executed)
+        places, live = self._reader.places, self.agents
+        self.agents = []  # an error below ends the episode
+        result, violated = self._play({agent: executed[places[agent]] for agent in live})
+        observations, rewards, terminated, truncated, infos = result
+        violation = int(violated and not self._counted)
+        self._counted |= violated
+        self._count_step(violation)
+        self._follow(executed)
+        observations, infos = self._pass_on(observations, infos, proposed, executed, violation)
+        if not self.agents:
+            self._end()
+        return observations, rewards, terminated, truncated, infos
+
+    def _pass_on(
+        self, observations: Mapping[str, Any], infos: Mapping[str, Any], *step: Any
+    ) -> tuple[dict[str, Any], Infos]:
+        """The environment's observations and infos, with ours added."""
+        places, seen, informed, self._narrowed = self._reader.places, {}, [], None
+        features = self._stepper.features() if self._flattened else np.empty(0)
+        (live, masks), present = self._masks(), [a for a in observations if a in places]
+        if live != present and (lost := [agent for agent in live if agent not in present]):
+            raise InputError(f"{lost[0]} is in env.agents, but got no observation.")
+        for agent in present:
+            place, given, info = places[agent], observations[agent], infos.get(agent)
+            if info:
+                informed.append(agent)
+            elif not self._flattened and not isinstance(given, dict):  # nothing to take out or add
+                seen[place] = given
+                continue
+            seen[place], own = split_mask(given, info or {})
+            if own is not None and agent in live:
+                count = self._reader.counts[place]
+                masks[place, :count] &= own_mask(agent, own, count)
+                self._narrowed = masks.copy()
+                if not masks[place].any():
+                    raise _conflict(agent)
+            if agent in self._flattened:
+                flat: Any = spaces.flatten(self._flattened[agent], seen[place])
+                seen[place] = np.concatenate([flat, features[place]], dtype=np.float32)
+        self.agents = present
+        ours, added = self._present(seen, masks, *step)
+        self.agents = live
+        for agent in informed:
+            added[agent] = {**infos[agent], **added[agent]}
+            if not self._mask_in_info:
+                added[agent].pop("action_mask", None)  # it allows more than the shield does
+        return {**observations, **ours}, {**infos, **added}
+
+    def _within(self, masks: np.ndarray, proposed: Vector) -> list[int]:
+        """`proposed`, with an even draw for each agent whose mask forbids its action."""
+        actions = list(proposed)
+        for place in map(self._reader.places.__getitem__, self.agents):
+            if not masks[place, proposed[place]]:
+                actions[place] = draw_allowed(masks[place], self._rng)
+        return actions
+
+    def _combined(self, masks: np.ndarray) -> np.ndarray:
+        """The joint actions within `masks`, where agents that are not playing take action 0."""
+        playing = np.array([agent in self.agents for agent in self._reader.places])
+        idle = np.arange(masks.shape[1]) == 0
+        return combinations(np.where(playing[:, None], masks, idle), self._reader.counts)
+
+    def state(self) -> Any:
+        return self.env.state()
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def close(self) -> None:
+        self.env.close()
+
+    @property
+    def unwrapped(self) -> ParallelEnv:
+        return self.env.unwrapped
 
 
 class ShieldedEnv(WrappedEnv):
@@ -46,72 +189,35 @@ class ShieldedEnv(WrappedEnv):
                 f"This shield is for the compiled task {saved.claim['task']!r}, which "
                 "parallel_env runs. shield_env needs a shield that was certified on a PythonGame."
             )
-        require_same_team(env, saved.claim["agents"], tracker.counts)
-        require_hooks(project=project, labels=labels)
-        require_replacement(saved.claim.get("mode"), on_forbidden)
-        super().__init__(
-            env, saved.claim["agents"], tracker.counts, mask=mask, on_forbidden=on_forbidden
-        )
-        self._project, self._labels, self._declared = project, labels, Declared(env)
+        agents = saved.claim["agents"]
+        outside.require_same_team(env, agents, tracker.counts)
+        outside.require_hooks(project=project, labels=labels)
+        super().__init__(env, tracker.stepper, agents, agents, mask=mask, on_forbidden=on_forbidden)
+        self._project, self._labels, self._declared = project, labels, outside.Declared(env)
         self._label_names = tracker.model.label_names
         with well_formed():
             self._monitor = Monitor.from_formula(saved.claim["formula"], labels=self._label_names)
             _warn_of_opponent(saved.claim.get("opponent"))
-        self._certain = not saved.claim.get("bound")
-        self.possible_agents = list(env.possible_agents)
-        self._feature_count = 3 * (saved.claim["layout"] == "budget")
-        self._seen = {a: without_mask(env.observation_space(a)) for a in self.possible_agents}
-        for agent, seen in self._seen.items():
-            self._declare(agent, with_features(seen, self._feature_count))
-        self._watched, self._counted = self._monitor.initial, False
-        self._narrowed: np.ndarray | None = None  # the masks, if the environment has its own too
+        self._certain, self._watched = not saved.claim.get("bound"), self._monitor.initial
 
-    def reset(
-        self, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[dict[str, Any], Infos]:
-        self._begin(seed)
-        self.agents = []  # an error below leaves no episode
-        observations, infos = checked_reset(self.env, seed, options)
+    def _restart(self, seed: int | None, options: Any) -> tuple[Mapping[str, Any], Infos]:
+        observations, infos = outside.checked_reset(self.env, seed, options)
+        self._watch(self._monitor.initial, observations)
+        self._follow(None)
+        return observations, infos
+
+    def _play(self, actions: dict[str, int]) -> tuple[StepResult, bool]:
+        result = self.env.step(actions)
+        self._watch(self._watched, result[0])
+        return result, self._watched == REJECT
+
+    def _watch(self, before: int, observations: Mapping[str, Any]) -> None:
         self._declared.require(observations)
-        self._watched, self._counted = self._monitor.initial, False
-        self._watch()
-        self._tracker.start(self._project(self.env))
-        self._require_kept()
-        return self._pass_on(observations, infos)
+        true = outside.real_labels(self._labels(self.env), self._label_names, self._monitor.labels)
+        self._watched = self._monitor.step(before, true)
 
-    def step(self, actions: Mapping[str, Any]) -> StepResult:
-        proposed, policy = self._read(actions)
-        try:
-            executed = self._tracker.act(*self._narrow(proposed, policy), self._rng)
-            if self._narrowed is not None or len(self.agents) < len(executed):
-                self._require_playable(executed)
-        except ShieldError:
-            self.agents = []  # trying again until it passes would overspend a risk budget
-            raise
-        if executed != proposed:
-            self._count_interventions(proposed, executed)
-        places, live = self._reader.places, self.agents
-        self.agents = []  # an error below ends the episode
-        observations, rewards, terminated, truncated, infos = self.env.step(
-            {agent: executed[places[agent]] for agent in live}
-        )
-        self._declared.require(observations)
-        self._watch()
-        violation = int(self._watched == REJECT and not self._counted)
-        self._counted |= violation == 1
-        self._count_step(violation)
-        self._tracker.advance(executed, self._project(self.env))
-        self._require_kept()
-        observations, infos = self._pass_on(observations, infos, proposed, executed, violation)
-        if not self.agents:
-            self._end()
-        return observations, rewards, terminated, truncated, infos
-
-    def _watch(self) -> None:
-        true = real_labels(self._labels(self.env), self._label_names, self._monitor.labels)
-        self._watched = self._monitor.step(self._watched, true)
-
-    def _require_kept(self) -> None:
+    def _follow(self, executed: Vector | None) -> None:
+        self._tracker.move(executed, self._project(self.env))
         if self._certain and self._watched == REJECT:
             raise ShieldError(
                 "labels(env) violates the formula under a shield that promises no violation, so "
@@ -119,30 +225,21 @@ class ShieldedEnv(WrappedEnv):
                 "differ."
             )
 
-    def _narrow(
-        self, proposed: Vector, policy: np.ndarray | None
-    ) -> tuple[Vector, np.ndarray | None]:
-        """A proposal that the environment's own masks allow too, and what it was drawn from."""
-        if self._narrowed is None:
-            return proposed, policy
-        if policy is not None and policy[self._narrowed == 0].any():
-            # A budget would be charged for a policy other than the one that is played.
-            policy = None
-        if self._tracker.stepper.layout.central:
-            joint = self.joint_mask()
-            if not joint.any():
+    def _act(self, proposed: Vector, policy: np.ndarray | None) -> Vector:
+        narrowed = self._narrowed
+        if narrowed is not None:
+            if policy is not None and policy[narrowed == 0].any():
+                policy = None  # a budget would be charged for another policy than is played
+            if not self._stepper.layout.central:
+                proposed = tuple(self._within(narrowed, proposed))
+            elif not (joint := self.joint_mask()).any():
                 raise _conflict("the team")
-            if not joint[proposed]:
+            elif not joint[proposed]:
                 drawn = draw_allowed(joint.ravel(), self._rng)
                 proposed = tuple(map(int, np.unravel_index(drawn, joint.shape)))
-            return proposed, policy
-        narrowed = list(proposed)
-        for place in map(self._reader.places.__getitem__, self.agents):
-            if not self._narrowed[place, proposed[place]]:
-                narrowed[place] = draw_allowed(self._narrowed[place], self._rng)
-        return tuple(narrowed), policy
-
-    def _require_playable(self, executed: Vector) -> None:
+        executed = self._tracker.act(proposed, policy, self._rng)
+        if narrowed is None and len(self.agents) == len(executed):
+            return executed
         for agent, place in self._reader.places.items():
             if agent not in self.agents:
                 if executed[place]:
@@ -150,53 +247,15 @@ class ShieldedEnv(WrappedEnv):
                         f"The shield needs action {executed[place]} of {agent}, which has left the "
                         "environment. Tell the model who has left, with finished=."
                     )
-            elif self._narrowed is not None and not self._narrowed[place, executed[place]]:
+            elif narrowed is not None and not narrowed[place, executed[place]]:
                 raise _conflict(agent)
-
-    def _pass_on(
-        self, observations: Mapping[str, Any], infos: Mapping[str, Any], *step: Any
-    ) -> tuple[dict[str, Any], Infos]:
-        """The environment's observations and infos, with ours added."""
-        stepper, places = self._tracker.stepper, self._reader.places
-        masks, seen, self._narrowed = stepper.allowed().astype(np.int8), {}, None
-        features = stepper.features() if self._feature_count else None
-        live, present = list(self.env.agents), [a for a in observations if a in places]
-        if live != present and (lost := [agent for agent in live if agent not in present]):
-            raise InputError(f"{lost[0]} is in env.agents, but got no observation.")
-        informed = []
-        for agent in present:
-            place, given, info = places[agent], observations[agent], infos.get(agent)
-            if info:
-                informed.append(agent)
-            elif features is None and not isinstance(given, dict):  # nothing to take out or add
-                seen[place] = given
-                continue
-            seen[place], own = split_mask(given, info or {})
-            if own is not None and agent in live:
-                count = self._reader.counts[place]
-                masks[place, :count] &= own_mask(agent, own, count)
-                self._narrowed = masks.copy()
-                if not masks[place].any():
-                    raise _conflict(agent)
-            if features is not None:
-                flat: Any = spaces.flatten(self._seen[agent], seen[place])
-                seen[place] = np.concatenate([flat, features[place]], dtype=np.float32)
-        self.agents = present
-        ours, added = self._present(seen, masks, *step)
-        self.agents = live
-        for agent in informed:
-            added[agent] = {**infos[agent], **added[agent]}
-            if not self._mask_in_info:
-                added[agent].pop("action_mask", None)  # it allows more than the shield does
-        return {**observations, **ours}, {**infos, **added}
+        return executed
 
     def joint_mask(self) -> np.ndarray:
         if not self._tracker.running:
             raise InputError("There is no episode yet. Call reset() first.")
-        joint = self._tracker.stepper.allowed_joint()
-        if self._narrowed is not None:
-            joint &= combinations(self._with_absent_idle(self._narrowed), self._reader.counts)
-        return joint
+        joint = self._stepper.allowed_joint()
+        return joint if self._narrowed is None else joint & self._combined(self._narrowed)
 
 
 def _warn_of_opponent(opponent: Mapping[str, Any] | None) -> None:

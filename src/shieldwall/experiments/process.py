@@ -17,13 +17,11 @@ from scipy.sparse import csr_array
 
 from shieldwall.errors import ShieldwallError
 from shieldwall.game.joint_graph import EXPANDED, FRONTIER, TERMINAL, JointGraph, joint_actions
-from shieldwall.game.opponent import action_weights
 from shieldwall.game.watch import watch
 from shieldwall.learn.compilation import FOR_PLAYING
 from shieldwall.limits import Limits
 from shieldwall.logic.monitor import REJECT
-from shieldwall.play.episode import Episode, ShieldedGame, require_sound
-from shieldwall.play.opponents import FixedOpponents
+from shieldwall.play.episode import Episode, Opponents, ShieldedGame, require_sound
 from shieldwall.xla import full_precision, tuned
 
 _NODE_BLOCK, _EDGE_BLOCK = 512, 8192
@@ -93,8 +91,6 @@ def unfold(
     """All that the masks let happen within the time limit."""
     if graph.team_reward is None or graph.probability is None or graph.basis == "statistical":
         raise NotExactError("the graph has no exact probabilities and rewards")
-    if env.opponents is not None and not isinstance(env.opponents, FixedOpponents):
-        raise NotExactError("the other agents' policies can only be sampled")
     nodes = _Nodes(env, graph)
     begun = in_blocks(_begin, (env, np.array(profile, np.int32)), graph.states[graph.starts])
     start = nodes.number(graph.starts, *begun)
@@ -229,14 +225,9 @@ def _success(env: ShieldedGame, episode: Episode) -> Any:
 def _scripts(env: ShieldedGame, episodes: Episode) -> dict[int, np.ndarray]:
     if env.opponents is None:
         return {}
-    weights = in_blocks(_script_weights, env.opponents, episodes.state).astype(np.float64)
+    weights = in_blocks(Opponents.weights, env.opponents, episodes.state).astype(np.float64)
     policies = (weights / weights.sum(-1, keepdims=True)).swapaxes(0, 1)
     return dict(zip(np.flatnonzero(env.scripted).tolist(), policies, strict=True))
-
-
-def _script_weights(opponents: FixedOpponents, state: Any) -> Any:
-    agents = np.flatnonzero(opponents.scripted).tolist()
-    return action_weights(opponents.game, opponents.opponent, state, agents)
 
 
 def _shows_time(env: ShieldedGame, episodes: Episode) -> bool:

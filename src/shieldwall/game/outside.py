@@ -1,4 +1,4 @@
-"""Another party's PettingZoo environment: wrapping it, and checking what it gives."""
+"""Another party's PettingZoo environment: checking what it gives."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -8,61 +8,28 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from shieldwall.envs.masked import Infos, MaskedEnv, split_mask, without_mask
 from shieldwall.errors import InputError, unknown
+
+Infos = dict[str, dict[str, Any]]
 
 _TRUTHS = (int, np.bool_, np.integer)
 
 
-class WrappedEnv(MaskedEnv):
-    """Masks around an environment that was written without a shield.
-
-    Attributes:
-        env: The environment inside.
-    """
-
-    def __init__(
-        self,
-        env: ParallelEnv,
-        agents: Sequence[str],
-        action_counts: Sequence[int],
-        *,
-        mask: str,
-        on_forbidden: str,
-    ) -> None:
-        super().__init__(agents, action_counts, mask=mask, on_forbidden=on_forbidden)
-        self.env = env
-        self.metadata = getattr(env, "metadata", {})
-        self.render_mode = getattr(env, "render_mode", None)
-        if hasattr(env, "state_space"):
-            self.state_space = env.state_space
-
-    def _with_absent_idle(self, masks: np.ndarray) -> np.ndarray:
-        """`masks`, with action 0 alone for the agents that are not playing."""
-        playing = np.array([agent in self.agents for agent in self._reader.places])
-        return np.where(playing[:, None], masks, np.arange(masks.shape[1]) == 0)
-
-    def state(self) -> Any:
-        return self.env.state()
-
-    def render(self) -> Any:
-        return self.env.render()
-
-    def close(self) -> None:
-        self.env.close()
-
-    @property
-    def unwrapped(self) -> ParallelEnv:
-        return self.env.unwrapped
+def split_mask(observation: Any, info: Mapping[str, Any]) -> tuple[Any, np.ndarray | None]:
+    """An observation without its mask, and the mask, wherever PettingZoo allows it to be."""
+    if not isinstance(observation, dict) or "action_mask" not in observation:
+        return observation, info.get("action_mask")
+    rest = {key: part for key, part in observation.items() if key != "action_mask"}
+    seen = rest["observation"] if list(rest) == ["observation"] else rest
+    return seen, observation["action_mask"]
 
 
-def with_features(seen: spaces.Space[Any], count: int) -> spaces.Space[Any]:
-    """The space of flattened observations that are followed by a shield's features, if any."""
-    if not count:
-        return seen
-    flat: Any = spaces.flatten_space(seen)
-    low, high = np.append(flat.low, np.zeros(count)), np.append(flat.high, np.ones(count))
-    return spaces.Box(low.astype(np.float32), high.astype(np.float32))
+def without_mask(space: spaces.Space[Any]) -> spaces.Space[Any]:
+    """The space of the observations that `split_mask` returns."""
+    if not isinstance(space, spaces.Dict) or "action_mask" not in space.spaces:
+        return space
+    rest, _ = split_mask(dict(space.spaces), {})
+    return spaces.Dict(rest) if isinstance(rest, dict) else rest
 
 
 def require_hooks(**hooks: Any) -> None:

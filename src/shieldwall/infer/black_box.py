@@ -7,9 +7,15 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
-from shieldwall.envs.masked import Infos, split_mask
 from shieldwall.errors import InputError, unknown
-from shieldwall.game.outside import Declared, checked_reset, own_mask, require_parallel
+from shieldwall.game.outside import (
+    Declared,
+    Infos,
+    checked_reset,
+    own_mask,
+    require_parallel,
+    split_mask,
+)
 from shieldwall.runtime.actions import ActionReader
 from shieldwall.runtime.arrays import draw_allowed
 from shieldwall.spec.observed import Moment, Policy

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from shieldwall.envs.masked import split_mask
 from shieldwall.errors import InputError, unknown
+from shieldwall.game.outside import split_mask
 from shieldwall.infer.confidence import miss_chance
 from shieldwall.infer.learned_opponent import LearnedOpponent, opponent_from_counts, own_action
 from shieldwall.runtime.actions import ActionReader

@@ -1,6 +1,6 @@
 """Who decides: each agent for itself, or one controller for all.
 
-A controller is one decision maker. Learners see only controllers, so the same PPO is independent or joint.
+Learners see only controllers, so the same PPO is independent or joint.
 """
 
 import math
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from shieldwall.learn import masked
 from shieldwall.play.episode import Episode, Outcome, ShieldedGame
@@ -74,12 +74,7 @@ class Centralised:
         return env.game.terminal(episode.state)[None]
 
     def step(
-        self,
-        env: ShieldedGame,
-        episode: Episode,
-        choices: Int[Array, " 1"],
-        policy: Array,
-        key: Array,
+        self, env: ShieldedGame, episode: Episode, choices: Array, policy: Array, key: Array
     ) -> tuple[Episode, Outcome]:
         counts = env.game.action_counts
         strides = np.array([math.prod(counts[i + 1 :]) for i in range(len(counts))], np.int32)

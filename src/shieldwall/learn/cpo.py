@@ -16,8 +16,8 @@ from shieldwall.learn.actor_critic import (
     distribution,
     standardised,
 )
-from shieldwall.learn.descent import Networks, descend, in_epochs, start_optimiser
-from shieldwall.learn.learner import Experience, LearnerState
+from shieldwall.learn.descent import LearnerState, Networks, descend, in_epochs, untrained
+from shieldwall.learn.learner import Experience
 from shieldwall.learn.network import Network, forward
 from shieldwall.learn.rollout import Steps
 from shieldwall.learn.trust_region import Vector, conjugate_gradient, constrained_step
@@ -39,15 +39,12 @@ class CPO(ActorCritic):
     """The constraint is on the measured share of violating episodes, which a safe policy meets."""
 
     def start(self, key: Array, example: Steps) -> LearnerState:
-        networks, zero = self.start_networks(key, example), jnp.float32(0)
-        return LearnerState(
-            networks, zero, start_optimiser(_critics(networks)), Record(*[zero] * 3)
-        )
+        networks = self.start_networks(key, example)
+        state = untrained(_critics(networks), Record(*[jnp.float32(0)] * 3))
+        return state._replace(networks=networks)
 
-    def update(
-        self, learner_state: LearnerState, experience: Experience, key: Array
-    ) -> LearnerState:
-        settings, metrics, old = self.settings, experience.metrics, learner_state.memory
+    def update(self, state: LearnerState, experience: Experience, key: Array) -> LearnerState:
+        settings, metrics, old = self.settings, experience.metrics, state.memory
         kept = jnp.where(metrics.episodes > 0, _MEMORY, 1.0)
         record = Record(
             kept * old.episodes + metrics.episodes,
@@ -57,24 +54,14 @@ class CPO(ActorCritic):
         # For each step, like the mean advantage that estimates how a new policy changes it.
         excess = (record.violating - settings.cost_limit * record.episodes) / record.steps
 
-        batch, actor = (
-            self.prepare(learner_state.networks, experience),
-            learner_state.networks["actor"],
-        )
+        batch, actor = self.prepare(state.networks, experience), state.networks["actor"]
         copies = len(actor[0].weight)
         by_copy = jax.tree.map(lambda x: x.reshape(len(x), copies, -1, *x.shape[2:]), batch)
         actor = jax.vmap(partial(self.improve, excess), (0, 1))(actor, by_copy)
-        critics, optimiser = descend(
-            critic_loss,
-            _critics(learner_state.networks),
-            learner_state.optimiser,
-            *in_epochs(batch, settings),
-            settings,
-            experience.progress,
-        )
-        return LearnerState(
-            {"actor": actor, **critics}, learner_state.multiplier, optimiser, record
-        )
+        state = state._replace(networks=_critics(state.networks), memory=record)
+        minibatches = in_epochs(batch, settings)
+        state = descend(critic_loss, state, *minibatches, settings, experience.progress)
+        return state._replace(networks={"actor": actor, **state.networks})
 
     @full_precision()
     def improve(self, excess: Array, actor: Network, batch: Batch) -> Network:

@@ -1,7 +1,7 @@
 """Gradient descent on a team's networks."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,19 +16,27 @@ Networks = dict[str, Network]
 _ADAM = optax.scale_by_adam(eps=1e-5)
 
 
-def start_optimiser(networks: Networks) -> Any:
-    return _ADAM.init(networks)
+class LearnerState(NamedTuple):
+    """All that a learner carries from one update to the next."""
+
+    networks: Networks
+    multiplier: Float[Array, ""]  # the price of a violation; 0 except in Lagrangian learners
+    optimiser: Any
+    memory: Any = ()
+
+
+def untrained(networks: Networks, memory: Any = ()) -> LearnerState:
+    return LearnerState(networks, jnp.float32(0), _ADAM.init(networks), memory)
 
 
 def descend(
     loss: Callable[[Networks, Any], Array],
-    networks: Networks,
-    optimiser: Any,
+    state: LearnerState,
     draw: Callable[[Array], Any],
     draws: Array,
     settings: Settings,
     progress: Float[Array, ""],
-) -> tuple[Networks, Any]:
+) -> LearnerState:
     """One Adam step on `loss` for each row of `draws`, which `draw` turns into a minibatch."""
     rate = settings.learning_rate * (1.0 - progress * (1.0 - settings.final_rate_share))
 
@@ -41,7 +49,8 @@ def descend(
         moves, optimiser = _ADAM.update(clipped, optimiser)
         return (jax.tree.map(lambda old, move: old - rate * move, networks, moves), optimiser), None
 
-    return jax.lax.scan(step, (networks, optimiser), draws)[0]
+    (networks, optimiser), _ = jax.lax.scan(step, (state.networks, state.optimiser), draws)
+    return state._replace(networks=networks, optimiser=optimiser)
 
 
 def deal(data: Any, hands: int) -> Callable[[Array], Any]:

@@ -2,27 +2,18 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from shieldwall.learn.controllers import Percept
-from shieldwall.learn.descent import Networks
+from shieldwall.learn.descent import LearnerState, Networks
 from shieldwall.learn.network import make_network
 from shieldwall.learn.rollout import Metrics, Steps
 from shieldwall.learn.scales import Scales
 from shieldwall.learn.settings import Settings
-
-
-class LearnerState(NamedTuple):
-    """All that a learner carries from one update to the next."""
-
-    networks: Networks
-    multiplier: Float[Array, ""]  # the price of a violation; 0 except in Lagrangian learners
-    optimiser: Any
-    memory: Any = ()
 
 
 class Experience(NamedTuple):
@@ -53,9 +44,7 @@ class Learner(ABC):
         """Action probabilities for a scaled percept. Without `progress`, the final ones."""
 
     @abstractmethod
-    def update(
-        self, learner_state: LearnerState, experience: Experience, key: Array
-    ) -> LearnerState:
+    def update(self, state: LearnerState, experience: Experience, key: Array) -> LearnerState:
         """Learn from one rollout."""
 
     def make_networks(

@@ -1,8 +1,8 @@
 """Multilayer perceptrons for a whole team at once.
 
-Every parameter has a leading axis of copies: one for each controller, or a single one if the controllers share
-parameters. The first layer always has a bias for each controller, which is the same as showing a shared
-network a one-hot identity.
+Every parameter has a leading axis of copies: one for each controller, or a single one if they share
+parameters. The first layer always has a bias for each controller, which is the same as showing a
+shared network a one-hot identity.
 """
 
 import itertools
@@ -62,13 +62,12 @@ def forward(
     inputs: Float[Array, "*batch controllers features"],
     activation: Callable[[Array], Array] = tanh,
 ) -> Float[Array, "*batch controllers outputs"]:
-    """Each controller's outputs. `inputs` may have a single row, which all controllers then read."""
+    """Each controller's outputs. `inputs` may have a single row, which all of them read."""
     copies, members, _ = network[0].bias.shape
     batch, features = inputs.shape[:-2], inputs.shape[-1]
     size, controllers = math.prod(batch), copies * members
-    x = jnp.broadcast_to(inputs, (*batch, controllers, features)).reshape(
-        size, copies, members, features
-    )
+    x = jnp.broadcast_to(inputs, (*batch, controllers, features))
+    x = x.reshape(size, copies, members, features)
     # With the batch as the last axis, both passes get the CPU's fastest matrix kernels.
     x = x.transpose(1, 3, 2, 0).reshape(copies, features, members * size)
     for depth, layer in enumerate(network):

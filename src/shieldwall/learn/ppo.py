@@ -11,8 +11,8 @@ from shieldwall.learn.actor_critic import (
     distribution,
     standardised,
 )
-from shieldwall.learn.descent import Networks, average, descend, in_epochs, start_optimiser
-from shieldwall.learn.learner import Experience, LearnerState, adjusted_multiplier
+from shieldwall.learn.descent import LearnerState, Networks, average, descend, in_epochs, untrained
+from shieldwall.learn.learner import Experience, adjusted_multiplier
 from shieldwall.learn.rollout import Steps
 
 
@@ -20,30 +20,18 @@ class PPO(ActorCritic):
     """If constrained, the advantage is that of reward minus the multiplier times that of cost."""
 
     def start(self, key: Array, example: Steps) -> LearnerState:
-        networks = self.start_networks(key, example)
-        return LearnerState(networks, jnp.float32(0), start_optimiser(networks))
+        return untrained(self.start_networks(key, example))
 
-    def update(
-        self, learner_state: LearnerState, experience: Experience, key: Array
-    ) -> LearnerState:
-        batch, multiplier = (
-            self.prepare(learner_state.networks, experience),
-            learner_state.multiplier,
-        )
+    def update(self, state: LearnerState, experience: Experience, key: Array) -> LearnerState:
+        batch, multiplier = self.prepare(state.networks, experience), state.multiplier
         advantages = standardised(batch.estimates["critic"])
         if self.constrained:
             multiplier = adjusted_multiplier(multiplier, experience.metrics, self.settings)
             costs = standardised(batch.estimates["cost_critic"])
             advantages = (advantages - multiplier * costs) / (1.0 + multiplier)
-        networks, optimiser = descend(
-            self.loss,
-            learner_state.networks,
-            learner_state.optimiser,
-            *in_epochs((batch, advantages), self.settings),
-            self.settings,
-            experience.progress,
-        )
-        return LearnerState(networks, multiplier, optimiser)
+        minibatches = in_epochs((batch, advantages), self.settings)
+        state = descend(self.loss, state, *minibatches, self.settings, experience.progress)
+        return state._replace(multiplier=multiplier)
 
     def loss(self, networks: Networks, minibatch: tuple[Batch, Array]) -> Array:
         batch, advantages = minibatch

@@ -13,8 +13,8 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from shieldwall.learn.algorithms import learner_for
 from shieldwall.learn.controllers import Controllers, Percept
-from shieldwall.learn.descent import Networks, flattened
-from shieldwall.learn.learner import Experience, LearnerState
+from shieldwall.learn.descent import LearnerState, Networks, flattened
+from shieldwall.learn.learner import Experience
 from shieldwall.learn.rollout import (
     Faults,
     Rollout,
@@ -87,23 +87,15 @@ class Program(eqx.Module):
 
     def start(self, seed: UInt32[Array, ""]) -> TrainingState:
         runner_key, network_key, key = jax.random.split(_key(seed, stream=0), 3)
-        runner = start_runner(self.env, self.controllers, self.settings, runner_key)
+        env, controllers, settings = self.env, self.controllers, self.settings
+        runner = start_runner(env, controllers, settings, runner_key)
 
         def one_step() -> Any:
-            _, rollout = collect(
-                self.env,
-                self.controllers,
-                self.settings,
-                lambda percept: 1.0 * percept.masks,
-                runner,
-                key,
-            )
+            _, rollout = collect(env, controllers, settings, lambda p: 1.0 * p.masks, runner, key)
             return jax.tree.map(lambda leaf: leaf[0, 0], rollout.steps)
 
         example = jax.eval_shape(one_step)
-        percept = jax.vmap(lambda episode: self.controllers.look(self.env, episode))(
-            runner.episodes
-        )
+        percept = jax.vmap(lambda episode: controllers.look(env, episode))(runner.episodes)
         shared = self.settings.share_parameters
         scales = start_scales(example.percept, shared).with_percepts(percept, shared)
         learner_state = learner_for(self.settings).start(network_key, example)
@@ -174,26 +166,24 @@ class Program(eqx.Module):
 
 def learn(
     settings: Settings,
-    learner_state: LearnerState,
+    state: LearnerState,
     scales: Scales,
     rollout: Rollout,
     key: Array,
     update: Array,
     updates: Array,
 ) -> tuple[LearnerState, Scales, Array]:
-    """The learner_state, the scales and the count of updates, after learning from a rollout.
+    """The learner's state, the scales and the count of updates, after learning from a rollout.
 
-    No game or shield enters here, so all the arms of an experiment share one compiled copy.
+    No game or shield enters here, so all the shields of a comparison share one compiled copy.
     """
     steps = rollout.steps
     scales = scales.with_rewards(steps.rewards, rollout.discounted)
     experience = Experience(steps, rollout.cuts, scales, rollout.metrics, update / updates)
-    learner_state = learner_for(settings).update(
-        learner_state, experience, _folded(key, 2 * update + 1)
-    )
+    state = learner_for(settings).update(state, experience, _folded(key, 2 * update + 1))
     # Only now, so that the update saw the very inputs that the policy acted on.
     scales = scales.with_percepts(flattened(steps.percept), settings.share_parameters)
-    return learner_state, scales, update + 1
+    return state, scales, update + 1
 
 
 def _key(seed: Array, stream: int) -> Array:

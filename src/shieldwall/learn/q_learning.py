@@ -9,14 +9,15 @@ from jaxtyping import Array, Float, Int
 from shieldwall.learn import masked
 from shieldwall.learn.controllers import Percept
 from shieldwall.learn.descent import (
+    LearnerState,
     Networks,
     average,
     descend,
     flattened,
     in_epochs,
-    start_optimiser,
+    untrained,
 )
-from shieldwall.learn.learner import Experience, Learner, LearnerState, adjusted_multiplier
+from shieldwall.learn.learner import Experience, Learner, adjusted_multiplier
 from shieldwall.learn.network import Network, forward, normalised_relu
 from shieldwall.learn.rollout import Steps, following
 from shieldwall.learn.targets import lambda_returns, one_step
@@ -48,15 +49,11 @@ class QLearner(Learner):
     ) -> Array:
         epsilon, settings = jnp.float32(0), self.settings
         if progress is not None:
-            done = jnp.where(
-                progress < settings.epsilon_share, progress / settings.epsilon_share, 1
-            )
-            epsilon = settings.epsilon_start + done * (
-                settings.epsilon_end - settings.epsilon_start
-            )
-        return masked.epsilon_greedy(
-            self.scores(networks, multiplier, percept), percept.masks, epsilon
-        )
+            start, share = settings.epsilon_start, settings.epsilon_share
+            done = jnp.where(progress < share, progress / share, 1)
+            epsilon = start + done * (settings.epsilon_end - start)
+        scores = self.scores(networks, multiplier, percept)
+        return masked.epsilon_greedy(scores, percept.masks, epsilon)
 
 
 class Replay(NamedTuple):
@@ -68,7 +65,7 @@ class Replay(NamedTuple):
 
 
 class IQL(QLearner):
-    """Double DQN for each controller. An update draws as many samples as PPO's epochs would read."""
+    """Double DQN for each controller. An update draws as many samples as PPO's epochs read."""
 
     @property
     def slots(self) -> int:
@@ -79,25 +76,17 @@ class IQL(QLearner):
         empty = jax.tree.map(
             lambda leaf: jnp.zeros((size, *leaf.shape), leaf.dtype), (example, example.percept)
         )
-        replay = Replay(empty, jnp.int32(0), networks)
-        return LearnerState(networks, jnp.float32(0), start_optimiser(networks), replay)
+        return untrained(networks, Replay(empty, jnp.int32(0), networks))
 
-    def update(
-        self, learner_state: LearnerState, experience: Experience, key: Array
-    ) -> LearnerState:
-        settings, scales, replay = self.settings, experience.scales, learner_state.memory
-        place = replay.rollouts % self.slots * settings.batch
+    def update(self, state: LearnerState, experience: Experience, key: Array) -> LearnerState:
+        settings, scales, replay = self.settings, experience.scales, state.memory
+        steps, place = experience.steps, replay.rollouts % self.slots * settings.batch
         stored = jax.tree.map(
             lambda ring, new: jax.lax.dynamic_update_slice_in_dim(ring, new, place, 0),
             replay.transitions,
-            flattened(
-                (
-                    experience.steps,
-                    following(experience.steps, experience.steps.percept, experience.cuts),
-                )
-            ),
+            flattened((steps, following(steps, steps.percept, experience.cuts))),
         )
-        multiplier = learner_state.multiplier
+        multiplier = state.multiplier
         if self.constrained:
             multiplier = adjusted_multiplier(multiplier, experience.metrics, settings)
 
@@ -124,38 +113,28 @@ class IQL(QLearner):
         shape = (settings.epochs * settings.minibatches, settings.batch // settings.minibatches)
         filled = jnp.minimum(replay.rollouts + 1, self.slots) * settings.batch
         rows = jax.random.randint(key, shape, 0, filled)
-        networks, optimiser = descend(
-            loss,
-            learner_state.networks,
-            learner_state.optimiser,
-            draw,
-            rows,
-            settings,
-            experience.progress,
-        )
+        state = descend(loss, state, draw, rows, settings, experience.progress)
+        rate = settings.target_rate
         targets = jax.tree.map(
-            lambda slow, new: slow + settings.target_rate * (new - slow), replay.targets, networks
+            lambda slow, new: slow + rate * (new - slow), replay.targets, state.networks
         )
         replay = Replay(stored, replay.rollouts + 1, targets)
-        return LearnerState(networks, multiplier, optimiser, replay)
+        return state._replace(multiplier=multiplier, memory=replay)
 
 
 class PQN(QLearner):
     """The team's value is the sum over the controllers still playing, fitted to Q(λ) targets."""
 
     def start(self, key: Array, example: Steps) -> LearnerState:
-        networks = self.start_networks(key, example)
-        return LearnerState(networks, jnp.float32(0), start_optimiser(networks))
+        return untrained(self.start_networks(key, example))
 
-    def update(
-        self, learner_state: LearnerState, experience: Experience, key: Array
-    ) -> LearnerState:
+    def update(self, state: LearnerState, experience: Experience, key: Array) -> LearnerState:
         settings, steps, scales = self.settings, experience.steps, experience.scales
         percept = scales.percept(steps.percept)
         best = following(
             steps,
             *(
-                masked.maximum(action_values(learner_state.networks["q"], seen), seen.masks)
+                masked.maximum(action_values(state.networks["q"], seen), seen.masks)
                 for seen in (percept, scales.percept(experience.cuts))
             ),
         )
@@ -173,12 +152,5 @@ class PQN(QLearner):
             own = masked.pick(action_values(networks["q"], percept), choices)
             return 0.5 * jnp.mean((jnp.where(active, own, 0.0).sum(-1) - targets) ** 2)
 
-        networks, optimiser = descend(
-            loss,
-            learner_state.networks,
-            learner_state.optimiser,
-            *in_epochs(flattened((percept, steps.choices, steps.active, targets)), settings),
-            settings,
-            experience.progress,
-        )
-        return learner_state._replace(networks=networks, optimiser=optimiser)
+        batch = flattened((percept, steps.choices, steps.active, targets))
+        return descend(loss, state, *in_epochs(batch, settings), settings, experience.progress)

@@ -23,14 +23,12 @@ class RunnerState(NamedTuple):
     episodes: Episode
     profiles: Int[Array, " envs"]
     returns: Float[Array, "envs agents"]  # so far in this episode
-    discounted: Float[
-        Array, "envs controllers"
-    ]  # the same with older rewards discounted, for scaling
+    discounted: Float[Array, "envs controllers"]  # the same, discounted, for scaling
     selector: Selector
 
 
 class Steps(NamedTuple):
-    """Transitions as the controllers saw them, unscaled. The leading axes are time and environment."""
+    """Transitions as the controllers saw them, unscaled, by time and environment."""
 
     percept: Percept
     choices: Int[Array, "*batch controllers"]  # as proposed: a shield is part of the environment
@@ -152,6 +150,7 @@ def collect(
 ) -> tuple[RunnerState, Rollout]:
     """Play one rollout. An environment whose episode ends starts the next at once."""
     library = jnp.arange(len(runner.selector.mean))
+    timed = env.shield.layout.timed  # such a risk budget is worth nothing after the time limit
     finished = jax.vmap(lambda episode: controllers.finished(env, episode))
 
     def step(runner: RunnerState, keys: Array) -> tuple[RunnerState, Any]:
@@ -166,9 +165,7 @@ def collect(
             chances=made.chances,
             rewards=rewards,
             active=~finished(runner.episodes),
-            # A risk budget with a horizon is worth nothing after the time limit.
-            terminated=finished(made.after)
-            | (outcome.truncated[:, None] & env.shield.layout.timed),
+            terminated=finished(made.after) | (outcome.truncated[:, None] & timed),
             truncated=outcome.truncated[:, None],
             violation=outcome.violation[:, None],
             innocent=(outcome.violation | ~made.after.violated)[:, None],

@@ -8,8 +8,8 @@ from jaxtyping import Array, Float
 from shieldwall.learn.controllers import Percept
 
 # A feature that has hardly varied so far must not swamp the others when it first does.
-_LEAST_VARIANCE = 1e-4
-_LARGEST = 5.0
+LEAST_VARIANCE = 1e-4
+LARGEST = 5.0
 
 
 class Moments(NamedTuple):
@@ -27,8 +27,8 @@ class Moments(NamedTuple):
         return Moments(size, self.mean + share * shift, within + share * (1 - share) * shift**2)
 
     def standardise(self, values: Array) -> Array:
-        scaled = (values - self.mean) * (self.variance + _LEAST_VARIANCE) ** -0.5
-        return jnp.clip(scaled, -_LARGEST, _LARGEST)
+        scaled = (values - self.mean) * (self.variance + LEAST_VARIANCE) ** -0.5
+        return jnp.clip(scaled, -LARGEST, LARGEST)
 
 
 class Scales(NamedTuple):
@@ -43,7 +43,7 @@ class Scales(NamedTuple):
     def reward_unit(self) -> Float[Array, ""]:
         """The size of a typical return, but large enough that a rare reward needs no clipping."""
         typical = jnp.sqrt(self.returns.variance + self.returns.mean**2)
-        unit = jnp.maximum(typical, self.largest_reward / _LARGEST)
+        unit = jnp.maximum(typical, self.largest_reward / LARGEST)
         return jnp.where(unit > 0, unit, 1.0)
 
     def percept(self, raw: Percept) -> Percept:
@@ -53,7 +53,7 @@ class Scales(NamedTuple):
         return Percept(self.observations.standardise(raw.observations), raw.masks, state)
 
     def with_percepts(self, raw: Percept, shared: bool) -> "Scales":
-        """After a batch of percepts. Controllers that share a network also share their statistics."""
+        """After a batch of percepts. Controllers that share a network share their statistics."""
         seen, state = raw.observations, self.critic_inputs
         if shared:
             seen = seen.reshape(seen.shape[0] * seen.shape[1], 1, seen.shape[2])

@@ -1,8 +1,8 @@
 """Training a team: compiled chunks, and the checks between them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from numbers import Integral
 from typing import Any
 
 import equinox as eqx
@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from shieldwall.errors import InputError, ShieldError
+from shieldwall.errors import InputError, ShieldError, require_whole
 from shieldwall.learn.algorithms import controllers_for
 from shieldwall.learn.compilation import FOR_LEARNING, FOR_PLAYING, FOR_RUNNING_ONCE
 from shieldwall.learn.controllers import Centralised, Percept
@@ -53,7 +53,7 @@ class Trainer:
         training: Mapping[str, Any] | None = None,
     ) -> None:
         self.settings = resolve_settings(algo, settings, training)
-        _require_whole("The number of steps", steps, 1, 2**31 - 1)
+        require_whole("The number of steps", steps, 1)
         self.env = env
         self.updates = -(-steps // self.settings.batch)
         self.steps = self.updates * self.settings.batch
@@ -96,23 +96,23 @@ class Trainer:
         return self._run(state, count)
 
     def _run(self, state: TrainingState, count: int) -> tuple[TrainingState, Metrics]:
-        update, key, runner, scales, known = jax.device_put(state)
-        # Updates overwrite the learner_state, so that a replay buffer is not copied at each.
-        known = jax.device_put(known, may_alias=False)
+        update, key, runner, scales, learned = jax.device_put(state)
+        # Updates overwrite the learner's state, so that a replay buffer is not copied at each.
+        learned = jax.device_put(learned, may_alias=False)
         settings, total, rows = self._program.settings, jax.device_put(np.int32(self.updates)), []
         for _ in range(count):
-            weights = Weights(known.networks, known.multiplier, scales, None)
+            weights = Weights(learned.networks, learned.multiplier, scales, None)
             runner, rollout = _play(*self._packed, total, runner, weights, key, update)
-            known, scales, update = _learn(settings, total, known, scales, rollout, key, update)
+            learned, scales, update = _learn(settings, total, learned, scales, rollout, key, update)
             _require_none(rollout.faults)
             rows.append(rollout.metrics)
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(known.networks)):
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(learned.networks)):
             raise InputError(
                 "Training diverged: the weights are no longer finite. Check that the task's "
                 "observations and rewards are finite, or lower learning_rate."
             )
         columns = (np.stack(column, update.ndim) for column in zip(*rows, strict=True))
-        return TrainingState(update, key, runner, scales, known), Metrics(*columns)
+        return TrainingState(update, key, runner, scales, learned), Metrics(*columns)
 
     def train(self, seeds: Seeds) -> tuple[Weights, Metrics]:
         """A whole run."""
@@ -124,8 +124,8 @@ class Trainer:
         return self.weights(state), joined
 
     def weights(self, state: TrainingState) -> Weights:
-        known, profile = state.learner_state, _best_profile(state.runner.selector)
-        return Weights(known.networks, known.multiplier, state.scales, profile)
+        learned, profile = state.learner_state, _best_profile(state.runner.selector)
+        return Weights(learned.networks, learned.multiplier, state.scales, profile)
 
     def evaluate(
         self,
@@ -135,13 +135,8 @@ class Trainer:
         env: ShieldedGame | None = None,
     ) -> Evaluation:
         """Fresh episodes of the final policy, in `env` if given, as numpy arrays."""
-        _require_whole("The number of evaluation episodes", episodes, 1, 2**20)
-        program = self._program
-        packed = (
-            self._packed
-            if env is None
-            else _pack(Program(env, program.settings, program.controllers))
-        )
+        require_whole("The number of evaluation episodes", episodes, 1, 2**20)
+        packed = self._packed if env is None else _pack(replace(self._program, env=env))
         evaluation, faults = _evaluate(*packed, episodes, weights, _seed_array(seeds))
         _require_none(faults)
         return Evaluation(*map(np.asarray, evaluation))
@@ -225,15 +220,8 @@ def _seed_array(seeds: Seeds) -> np.ndarray:
     if not np.size(seeds):
         raise InputError("The list of seeds is empty; give at least one.")
     for seed in seeds if isinstance(seeds, Sequence) else [seeds]:
-        _require_whole("A seed", seed, 0, 2**32 - 1)
+        require_whole("A seed", seed, 0, 2**32 - 1)
     return np.array(seeds, np.uint32)
-
-
-def _require_whole(what: str, value: Any, least: int, most: int) -> None:
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise InputError(
-            f"{what} is {value!r}; it must be a whole number from {least} to {most:,}."
-        )
 
 
 def _require_none(faults: Faults) -> None:

@@ -1,7 +1,7 @@
 """A game under a shield, watched by a monitor: what learners and adapters step."""
 
-from abc import abstractmethod
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -10,7 +10,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from shieldwall.errors import ShieldError
+from shieldwall.game.draw import draw_weighted
 from shieldwall.game.game import Game
+from shieldwall.game.opponent import Opponent, action_weights
 from shieldwall.game.watch import watch
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.play.shield import Shield
@@ -43,13 +45,27 @@ class Outcome(NamedTuple):
 
 
 class Opponents(eqx.Module):
-    """Fixed policies for the agents that `scripted` marks, whose own proposals are ignored."""
+    """The agents that `scripted` marks draw from one `Opponent`, whatever is proposed for them."""
 
     scripted: tuple[bool, ...] = eqx.field(static=True)
+    game: Game[Any] = eqx.field(static=True)
+    opponent: Opponent = eqx.field(static=True)
 
-    @abstractmethod
+    @classmethod
+    def of(cls, game: Game[Any], opponent: Opponent | None, agents: Sequence[str]) -> Self | None:
+        scripted = tuple(agent in agents for agent in game.agents)
+        return None if opponent is None else cls(scripted, game, opponent)
+
+    def weights(self, state: Any) -> Int[Array, "scripted actions"]:
+        places = np.flatnonzero(self.scripted).tolist()
+        return action_weights(self.game, self.opponent, state, places)
+
     def act(self, episode: Episode, key: Array) -> Int[Array, " agents"]:
-        """An action for every agent; only those of scripted agents are used."""
+        """Each has a random stream of its own. The other agents get 0."""
+        places = np.flatnonzero(self.scripted)
+        keys = jax.random.split(key, len(places)) if len(places) > 1 else key[None]
+        drawn = jax.vmap(draw_weighted)(keys, self.weights(episode.state))
+        return jnp.zeros(len(self.scripted), jnp.int32).at[places].set(drawn)
 
 
 class ShieldedGame(eqx.Module):
@@ -92,9 +108,7 @@ class ShieldedGame(eqx.Module):
         """The least and greatest value of each feature of `observe`."""
         episode = jax.eval_shape(self.reset, jax.random.key(0))
         own = jax.eval_shape(self.game.observe, episode.state, episode.time).shape[-1]
-        extra = jax.eval_shape(lambda memory: self.shield.features(memory), episode.memory).shape[
-            -1
-        ]
+        extra = jax.eval_shape(lambda episode: self.observe(episode), episode).shape[-1] - own
         low, high = (np.broadcast_to(bound, own) for bound in self.game.observation_bounds())
         return (
             np.concatenate([low, np.zeros(extra)]).astype(np.float32),

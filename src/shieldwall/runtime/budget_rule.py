@@ -101,6 +101,7 @@ class BudgetLayout(Layout):
         return cls(
             action_counts=budgets.action_counts,
             fields=budgets.states.shape[1],
+            feature_count=3,
             central=any(len(table.agents) > 1 for table in tables),
             certain=budgets.bound == 0 and budgets.fallback is None,
             # A learner that bootstrapped at the time limit would value leftover budget, and hoard.
@@ -226,7 +227,7 @@ class BudgetLayout(Layout):
 
     def features(self, memory: Memory, xp: Arrays) -> Any:
         """The budget; its logarithm, from 0 at 1e-6 to 1 at 1; the share of the horizon left."""
-        features = [xp.zeros(3, np.float32)] * len(self.action_counts)
+        features = [xp.zeros(self.feature_count, np.float32)] * len(self.action_counts)
         time_left = (memory.steps_left / (self.horizon or 1)).astype(np.float32)
         for table, account in zip(self.tables, memory.accounts, strict=True):
             with xp.wide():

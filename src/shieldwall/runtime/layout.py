@@ -46,6 +46,7 @@ class Layout(ABC):
         checker: A function of (task, saved shield, limits) that gives a `Verdict`, or its
             "module:name", which only `check` imports.
         fields: The length of the states that it reads, or None if it reads none.
+        feature_count: The width of `features`.
         central: Whether only `allowed_joint` is safe to choose from, and `allowed` is not.
         certain: Whether it promises that there is no violation at all.
         timed: Whether its memory runs out with the episode, so that no value lies past the limit.
@@ -53,12 +54,16 @@ class Layout(ABC):
         projects: Whether `act` may replace even an allowed action.
         tabular: Whether it has few memories, and `advance` reads nothing but the state.
         profiles: The names that `start` chooses among, if there is a choice.
+        widths: Only if each agent's mask follows from that agent's own input: for each, the
+            lengths that its observation may have. Zeros pad it to the greatest. See `part`.
+        needs_legal: Whether such masks are safe and legal only if `available` is the true one.
     """
 
     checker: ClassVar[Any]
 
     action_counts: Vector
     fields: int | None = None
+    feature_count: int = 0
     central: bool = False
     certain: bool = True
     timed: bool = False
@@ -66,6 +71,8 @@ class Layout(ABC):
     projects: bool = False
     tabular: bool = False
     profiles: tuple[str, ...] = ()
+    widths: tuple[range, ...] = ()
+    needs_legal: bool = True
 
     @classmethod
     @abstractmethod
@@ -83,6 +90,14 @@ class Layout(ABC):
         """A key or an array that such a shield cannot have. Here, any further one may be there."""
         common = {key: value for key, value in saved.claim.items() if key in COMMON}
         return claim_misfit(common, {"best_return": (int, float, NULL)})
+
+    @classmethod
+    def part(cls, saved: SavedShield, agent: int) -> SavedShield:
+        """With `widths`: one agent's shield, of this layout, which holds nothing of the others."""
+        raise InputError(
+            f"The shield {saved.claim['name']} looks its masks up by the true state of the whole "
+            "game, so no agent can run it alone. Build one with --sees own (in Python, sees='own')."
+        )
 
     @abstractmethod
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Any:
@@ -123,7 +138,7 @@ class Layout(ABC):
 
     def features(self, memory: Any, xp: Arrays) -> Any:
         """float32 [agents, features]: what agents observe of the memory, from 0 to 1."""
-        return xp.zeros((len(self.action_counts), 0), np.float32)
+        return xp.zeros((len(self.action_counts), self.feature_count), np.float32)
 
     def ended(self, memory: Any) -> str | None:
         """Why the episode cannot go on, if the shield can tell that it is over."""

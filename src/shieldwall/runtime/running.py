@@ -4,13 +4,14 @@ import dataclasses
 import sys
 from collections import OrderedDict
 from collections.abc import Collection, Mapping
+from operator import index
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from shieldwall.errors import InputError, ShieldError
+from shieldwall.errors import InputError, ShieldError, unknown
 from shieldwall.runtime.actions import (
     ActionReader,
     Vector,
@@ -20,9 +21,9 @@ from shieldwall.runtime.actions import (
 )
 from shieldwall.runtime.draws import Draws
 from shieldwall.runtime.layout import Reading
-from shieldwall.runtime.layouts import misfit, read_layout
+from shieldwall.runtime.layouts import layout_of, misfit, read_layout
 from shieldwall.runtime.named import NamedModel, has_model
-from shieldwall.runtime.saved import SavedShield
+from shieldwall.runtime.saved import SavedShield, well_formed
 from shieldwall.runtime.stepper import UNKNOWN, Stepper
 
 
@@ -30,12 +31,14 @@ class Tracker:
     """A stepper that is driven by a user's states, and refuses steps its model does not have.
 
     A learned model is expected to lack some. Its stepper gets `UNKNOWN` and decides what follows.
+    For a layout with `widths`, a state is the observations by agent, and goes with `legal`.
     """
 
-    def __init__(self, saved: SavedShield) -> None:
+    def __init__(self, saved: SavedShield, observed: bool = False) -> None:
         if fault := misfit(saved):
             raise InputError(f"The saved shield is damaged: {fault}.")
-        self.stepper = Stepper(read_layout([saved]))
+        self.stepper = Stepper(read_layout([saved], observed))
+        self._agents = tuple(saved.claim["agents"])
         self.counts: Vector = self.stepper.layout.action_counts
         self.model = NamedModel(saved.arrays, self.counts) if has_model(saved) else None
         self._complete = saved.claim.get("fallback") is None
@@ -45,10 +48,6 @@ class Tracker:
         self._number = -1
         self._foreseen: Collection[int] = ()
         self.running = False
-
-    def start(self, state: Any) -> None:
-        self._foreseen = self.model.starts if self.model else ()
-        self._move(None, state)
 
     def act(self, proposed: Vector, policy: np.ndarray | None, rng: np.random.Generator) -> Vector:
         executed = self.stepper.act(proposed, policy, rng)
@@ -62,17 +61,13 @@ class Tracker:
                 )
         return executed
 
-    def advance(self, executed: Vector, state: Any) -> None:
-        self._move(executed, state)
-
-    def _move(self, executed: Vector | None, state: Any) -> None:
+    def move(self, executed: Vector | None, state: Any) -> None:
+        """Take note that `executed` led to `state`; with None, that an episode begins there."""
         self.running = False
+        if executed is None:
+            self._foreseen = self.model.starts if self.model else ()
         try:
-            reading = self._reading(state)
-            if executed is None:
-                self.stepper.start(reading)
-            else:
-                self.stepper.advance(executed, reading)
+            self.stepper.move(executed, self._reading(state))
         except ShieldError as error:
             step = "The episode began in"
             if executed is not None:
@@ -129,12 +124,78 @@ def _numbers(state: Any) -> Vector:
     return tuple(field.astype(np.int64).ravel().tolist())
 
 
+class AgentShield:
+    """One agent's part of a shield from own observations. Get one from `for_agent`.
+
+    Call `reset` with the first observation. Then, at every step, take an action that `mask` allows
+    and call `advance`. An observation is the game's plain array. `legal` has a bool for each
+    action; where the masks would not be safe without it, leaving it out is an `InputError`.
+
+    Attributes:
+        name: The agent's.
+        claim: What its part says of itself.
+    """
+
+    def __init__(self, part: SavedShield, *, observed: bool = False) -> None:
+        self.claim: Mapping[str, Any] = part.claim
+        self._tracker = Tracker(part, observed)
+        (self.name,) = part.claim["agents"]
+
+    def reset(self, observation: Any, legal: Any = None) -> None:
+        """Begin an episode. Raises `ShieldError` if none begins with what is seen."""
+        self._tracker.start({self.name: observation}, {self.name: legal})
+
+    def mask(self) -> np.ndarray:
+        """int8 [actions]: 1 for those that are allowed now."""
+        return self._stepper().allowed()[0].astype(np.int8)
+
+    def features(self) -> np.ndarray:
+        """What the agent observed of its shield's memory in training, if anything."""
+        return self._stepper().features()[0]
+
+    def advance(self, action: int, observation: Any, legal: Any = None) -> None:
+        """Move on to what the agent sees after `action`.
+
+        Raises `ShieldError` if the action was masked, or the shield did not foresee what is seen.
+        """
+        mask = self.mask()
+        try:
+            taken = index(action)
+        except TypeError:
+            taken = -1
+        if not 0 <= taken < len(mask):
+            raise InputError(
+                f"{self.name} took the action {action!r}. Give an integer from 0 to {len(mask) - 1}."
+            )
+        if not mask[taken]:
+            self._tracker.running = False
+            raise ShieldError(
+                f"{self.name} took the action {taken}, and its mask allowed only "
+                f"{np.flatnonzero(mask).tolist()}, so the guarantee is void."
+            )
+        self._tracker.advance((taken,), {self.name: observation}, {self.name: legal})
+
+    def _stepper(self) -> Stepper:
+        if not self._tracker.running:
+            raise InputError("No episode is running. Call reset first.")
+        return _unless_ended(self._tracker.stepper)
+
+
+def _unless_ended(stepper: Stepper) -> Stepper:
+    if stepper.layout.widths and (why := stepper.layout.ended(stepper.memory)):
+        raise ShieldError(why)
+    return stepper
+
+
 class RunningShield:
     """A shield that follows one episode at a time. Get one from `load_shield`.
 
     Call `reset` with the first state. Then, at every step, pass the agents' choices through `act`,
     execute what it returns, and call `advance` with the new state. A state is one of your own if
     the task was a `PythonGame`, and otherwise the game's state, or its integers in a row.
+
+    A shield from own observations takes the observations by agent in place of the state, with
+    `legal` by agent as in `AgentShield`. Leave out an agent that has finished.
 
     Attributes:
         agents: The agents' names.
@@ -147,15 +208,23 @@ class RunningShield:
         self.claim: Mapping[str, Any] = saved.claim
         self.agents: tuple[str, ...] = tuple(saved.claim["agents"])
         self.interventions = 0
-        self._tracker = Tracker(saved)
+        self._saved, self._tracker = saved, Tracker(saved)
         self._reader = ActionReader(self.agents, self._tracker.counts)
         self._rng = Draws(seed)
         self._executed: Vector | None = None
 
-    def reset(self, state: Any) -> None:
+    def for_agent(self, name: str) -> AgentShield:
+        """That agent's part alone, of a shield that was certified with `sees="own"`."""
+        names = list(map(str, self.agents))
+        if str(name) not in names:
+            raise unknown("agent", name, names)
+        with well_formed():
+            return AgentShield(layout_of(self._saved).part(self._saved, names.index(str(name))))
+
+    def reset(self, state: Any, legal: Any = None) -> None:
         """Begin an episode. Raises `ShieldError` if the shield does not cover `state`."""
         self._executed = None
-        self._tracker.start(state)
+        self._tracker.move(None, state)
 
     def masks(self) -> dict[str, np.ndarray]:
         """Each agent's int8 mask. Under a joint shield, choose from `joint_mask` instead."""
@@ -183,7 +252,7 @@ class RunningShield:
         self.interventions += sum(a != b for a, b in zip(proposed, self._executed, strict=True))
         return dict(zip(self.agents, self._executed, strict=True))
 
-    def advance(self, state: Any) -> None:
+    def advance(self, state: Any, legal: Any = None) -> None:
         """Move on to the state that the actions from `act` led to.
 
         Raises `ShieldError` if the shield does not cover that step.
@@ -192,12 +261,12 @@ class RunningShield:
         if self._executed is None:
             raise InputError("Call act(actions) before advance(state), and execute its result.")
         executed, self._executed = self._executed, None
-        self._tracker.advance(executed, state)
+        self._tracker.move(executed, state)
 
     def _stepper(self) -> Stepper:
         if not self._tracker.running:
             raise InputError("No episode is running. Call reset(state) first.")
-        return self._tracker.stepper
+        return _unless_ended(self._tracker.stepper)
 
 
 def load_shield(path: str | Path, *, seed: int | None = None) -> RunningShield:

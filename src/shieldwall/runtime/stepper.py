@@ -27,23 +27,19 @@ class _Position:
 class Stepper:
     """Keeps a layout's memory, and raises `ShieldError` where it fails.
 
-    An episode calls `start`, then `act` and `advance` at every step.
+    An episode calls `move` at its start, then `act` and `move` at every step.
     """
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
+        self._at: _Position
         # For a tabular layout: each position, and the steps between them that have occurred.
         self._positions: dict[Any, _Position] = {}
         self._steps: dict[tuple[_Position | None, Vector], _Position] = {}
 
-    def start(self, reading: Reading) -> None:
-        self._move(None, (), reading)
-
-    def advance(self, executed: Vector, reading: Reading) -> None:
-        self._move(self._at, executed, reading)
-
-    def _move(self, before: _Position | None, executed: Vector, reading: Reading) -> None:
-        layout = self.layout
+    def move(self, executed: Vector | None, reading: Reading) -> None:
+        """Take note that `executed` led to `reading`; with None, that an episode begins there."""
+        layout, before = self.layout, None if executed is None else self._at
         if layout.tabular and (known := self._steps.get((before, reading.state))):
             self._at = known
             return
@@ -56,12 +52,8 @@ class Stepper:
         if layout.failed(memory, NUMPY):
             raise ShieldError(layout.failure(before and before.memory, memory))
         joint = layout.allowed_joint(memory, reading, NUMPY) if layout.central else None
-        self._at = _Position(
-            memory,
-            reading,
-            layout.allowed(memory, reading, NUMPY),
-            None if joint is None else joint.reshape(layout.action_counts),
-        )
+        joint = None if joint is None else joint.reshape(layout.action_counts)
+        self._at = _Position(memory, reading, layout.allowed(memory, reading, NUMPY), joint)
         if layout.tabular:
             key = reading.state, *(part.tobytes() for part in memory)
             self._at = self._positions.setdefault(key, self._at)

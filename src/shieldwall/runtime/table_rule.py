@@ -33,7 +33,6 @@ class TableLayout(Layout):
         masks: bool [nodes, agents, actions].
         joint_masks: bool [nodes, joint actions], in a joint shield.
         sizes: Of the monitors.
-        observed: Whether each agent sees the profile and the state of its own monitor.
     """
 
     checker = "shieldwall.check.table:check_table"
@@ -45,7 +44,6 @@ class TableLayout(Layout):
     masks: Any
     joint_masks: Any
     sizes: tuple[int, ...]
-    observed: bool
 
     @classmethod
     def read(cls, saved: SavedShield) -> Self:
@@ -67,6 +65,7 @@ class TableLayout(Layout):
     def library(cls, shields: Sequence[SavedShield], observed: bool) -> Self:
         tables = [MaskTable.from_arrays(each.arrays) for each in shields]
         names = tuple(each.claim["name"].partition(":")[2] for each in shields)
+        profiles = names if len(names) > 1 else ()
         counts, central = tuple(shields[0].claim["action_counts"]), tables[0].central
         masks = np.concatenate([table.masks for table in tables])
         shape = (math.prod(counts),) if central else (len(counts), max(counts))
@@ -101,7 +100,8 @@ class TableLayout(Layout):
             fields=states.shape[1],
             central=central,
             tabular=True,
-            profiles=names if len(names) > 1 else (),
+            profiles=profiles,
+            feature_count=(len(profiles) + max(sizes)) * observed,
             states=Lookup.of(states),
             letter=letter,
             transitions=transitions,
@@ -109,7 +109,6 @@ class TableLayout(Layout):
             masks=own_masks(masks, counts) if central else masks,
             joint_masks=masks if central else None,
             sizes=tuple(sizes),
-            observed=observed,
         )
 
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Memory:
@@ -141,7 +140,8 @@ class TableLayout(Layout):
         return self.joint_masks[memory.node] & (memory.node >= 0)
 
     def features(self, memory: Memory, xp: Arrays) -> Any:
-        if not self.observed:
+        """Each agent sees the profile and the state of its own monitor, if anything."""
+        if not self.feature_count:
             return super().features(memory, xp)
         agents = len(self.action_counts)
         parts = (
