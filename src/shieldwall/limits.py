@@ -19,11 +19,13 @@ class Limits:
         max_states: States of a graph, or nodes of its product with monitors.
         max_edges: Pairs of a state and a joint action, and also edges. This bounds memory.
         max_monitor_states: States of one monitor.
+        max_proof_seconds: How long one proof from the game's step may take.
     """
 
     max_states: int = 2_000_000
     max_edges: int = 40_000_000
     max_monitor_states: int = 10_000
+    max_proof_seconds: int = 600
 
     def __post_init__(self) -> None:
         for name in (field.name for field in fields(self)):

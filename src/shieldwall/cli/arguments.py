@@ -97,8 +97,16 @@ def _limits(
     max_monitor_states: Annotated[
         int, Option(help="Refuse a monitor with more states.")
     ] = DEFAULT_LIMITS.max_monitor_states,
+    max_proof_seconds: Annotated[
+        int, Option(help="Stop a proof from the game's step after this long.")
+    ] = DEFAULT_LIMITS.max_proof_seconds,
 ) -> Limits:
-    return Limits(max_states=max_states, max_edges=max_edges, max_monitor_states=max_monitor_states)
+    return Limits(
+        max_states=max_states,
+        max_edges=max_edges,
+        max_monitor_states=max_monitor_states,
+        max_proof_seconds=max_proof_seconds,
+    )
 
 
 # Gives a command with a parameter `limits` the flags above.

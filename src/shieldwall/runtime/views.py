@@ -50,6 +50,14 @@ class ViewTable:
         """bool [nodes]: where the view has not ended."""
         return np.all(np.any(self.masks, axis=2), axis=1)
 
+    @cached_property
+    def variants(self) -> np.ndarray:
+        """[nodes]: how many earlier nodes have the same key."""
+        order = np.argsort(self.keys, kind="stable")
+        keys, variants = self.keys[order], np.empty(len(order), np.int32)
+        variants[order] = np.arange(len(order)) - np.searchsorted(keys, keys)
+        return variants
+
     def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
         return {prefix + field.name: getattr(self, field.name) for field in fields(self)}
 

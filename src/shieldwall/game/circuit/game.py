@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from shieldwall.errors import InputError, LimitError, unknown, users_code
-from shieldwall.game.circuit import words
+from shieldwall.game.circuit import tables, words
 from shieldwall.game.circuit.gates import MAX_GATES, TRUE, Circuit
 from shieldwall.game.circuit.monitors import advance
 from shieldwall.game.circuit.operation import lift, objects
@@ -21,7 +21,7 @@ from shieldwall.game.circuit.words import Word
 from shieldwall.game.game import Game, flatten
 from shieldwall.logic.monitor import Monitor
 
-# The most chance outcomes, or start states, that are taken from a list.
+# The most chance outcomes that are taken from a list.
 MAX_LISTED = 50_000
 
 
@@ -82,6 +82,11 @@ class GameCircuit:
         return Step(state, actions, chance, possible, state.apply(self._next, actions, chance))
 
     @cached_property
+    def any_step(self) -> "Step":
+        """A step from any state by any joint action, for all the proofs on this circuit."""
+        return self.step(self.state(), self.actions())
+
+    @cached_property
     def _chance_bounds(self) -> Any:
         with users_code("Reading the bounds of chance"):
             return getattr(self.game, "chance_bounds", lambda: None)()
@@ -129,16 +134,12 @@ class GameCircuit:
         return self._wrappers.setdefault(function, wrapper)
 
     @cached_property
-    def _starts(self) -> np.ndarray:
+    def listed_starts(self) -> np.ndarray:
+        """int64 [starts, fields]."""
         with users_code("Listing the start states"):
             leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(self.game.starts()[0])]
             rows = np.hstack([leaf.reshape(len(leaf), -1).astype(np.int64) for leaf in leaves])
         low, high = self.game.field_bounds
-        if len(rows) > MAX_LISTED:
-            raise LimitError(
-                f"The game has {len(rows):,} start states, and at most {MAX_LISTED:,} can be "
-                "listed. Describe them with possible_start."
-            )
         if (outside := ((rows < low) | (rows > high)).any(axis=1)).any():
             raise InputError(f"The start state {rows[outside][0]} is outside the game's bounds.")
         return rows
@@ -201,19 +202,18 @@ class SymbolicState:
         return self.apply(self.rules.game.observe, self.rules.time if time is None else time)
 
     @cached_property
+    def described_start(self) -> int | None:
+        """What the game's `possible_start` says, if it has one."""
+        test = getattr(self.rules.game, "possible_start", None)
+        possible = None if test is None else self.apply(test)
+        return None if possible is None else possible.literal()
+
+    @cached_property
     def start(self) -> int:
         """Holds in every start state; and in no other, unless the game's `possible_start` does."""
-        c = self.rules.circuit
-        if (test := getattr(self.rules.game, "possible_start", None)) is not None:
-            possible = self.apply(test)
-            if possible is not None:
-                return possible.literal()
-        rows = self.rules._starts
-        columns = [
-            {value: words.equal(c, field, words.constant(value)) for value in set(column)}
-            for field, column in zip(self.fields, rows.T.tolist(), strict=True)
-        ]
-        return c.any(c.all(map(dict.__getitem__, columns, row)) for row in rows.tolist())
+        if self.described_start is not None:
+            return self.described_start
+        return tables.member(self.rules.circuit, self.fields, self.rules.listed_starts)
 
     def decode(self, model: Model) -> Any:
         """The game's own state, of numpy arrays."""

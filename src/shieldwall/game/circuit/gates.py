@@ -4,14 +4,14 @@ A literal is an int: `2n` is node `n`, and `literal ^ 1` is its negation. Every 
 `(test, then, otherwise)`, of which "and" and "xor" are special cases.
 """
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from shieldwall.errors import LimitError
-from shieldwall.game.circuit.netlist import Netlist
+from shieldwall.runtime.netlist import Netlist
 
 FALSE, TRUE = 0, 1
 MAX_GATES = 4_000_000
@@ -125,23 +125,53 @@ class Circuit:
         """The inputs, as literals, that `literals` are wired to."""
         return [2 * node for node in self.cone(literals) if self.gates[node] is None]
 
+    def conjuncts(self, literal: int) -> list[int]:
+        """Literals that are no "and" gates, and that all hold just where `literal` does."""
+        parts, seen, pending = [], {TRUE}, [int(literal)]
+        while pending:
+            if (part := pending.pop()) not in seen:
+                seen.add(part)
+                gate = None if part & 1 else self.gates[part >> 1]
+                if gate and gate[2] == FALSE:
+                    pending += gate[1], gate[0]
+                else:
+                    parts.append(part)
+        return parts
+
     def substitute(self, literals: ArrayLike, replacements: Mapping[int, int]) -> np.ndarray:
         """`literals`, built again with others in the place of some inputs or gates.
 
         The replacements must satisfy the domains of what they replace, on which folding relied.
         """
+        return self.substitution(replacements)(literals)
+
+    def substitution(self, replacements: Mapping[int, int]) -> Callable[[ArrayLike], np.ndarray]:
+        """`substitute` as a function that rebuilds each gate only once."""
         new = {old >> 1: int(literal ^ old & 1) for old, literal in replacements.items()}
         new[0] = FALSE
-        for node in self.cone(literals, new):
-            if (gate := self.gates[node]) is None:
-                new[node] = 2 * node
-            else:
-                a, b, c = gate
-                new[node] = self.choose(
-                    new[a >> 1] ^ a & 1, new[b >> 1] ^ b & 1, new[c >> 1] ^ c & 1
-                )
-        rebuilt = [new[old >> 1] ^ old & 1 for old in np.ravel(literals).tolist()]
-        return np.array(rebuilt, np.int64).reshape(np.shape(literals))
+
+        def rebuild(literals: ArrayLike) -> np.ndarray:
+            for node in self.cone(literals, new):
+                if (gate := self.gates[node]) is None:
+                    new[node] = 2 * node
+                else:
+                    a, b, c = gate
+                    new[node] = self.choose(
+                        new[a >> 1] ^ a & 1, new[b >> 1] ^ b & 1, new[c >> 1] ^ c & 1
+                    )
+            rebuilt = [new[old >> 1] ^ old & 1 for old in np.ravel(literals).tolist()]
+            return np.array(rebuilt, np.int64).reshape(np.shape(literals))
+
+        return rebuild
+
+    def load(self, netlist: Netlist, inputs: Sequence[int]) -> np.ndarray:
+        """The outputs of a netlist whose inputs are these literals."""
+        if len(inputs) != netlist.inputs:
+            raise ValueError(f"The netlist has {netlist.inputs} inputs, not {len(inputs)}.")
+        nodes = [FALSE, *map(int, inputs)]
+        for gate in netlist.gates.tolist():
+            nodes.append(self.choose(*(nodes[old >> 1] ^ old & 1 for old in gate)))
+        return np.asarray(np.array(nodes)[netlist.outputs >> 1] ^ netlist.outputs & 1)
 
     def export(self, outputs: ArrayLike, inputs: Sequence[int]) -> Netlist:
         """The cone of `outputs`, as a function of `inputs`: distinct literals, not negated."""

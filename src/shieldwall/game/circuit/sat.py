@@ -1,7 +1,7 @@
 """Questions about a circuit, put to an incremental SAT solver."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -42,12 +42,19 @@ class Model:
         return value != literal & 1
 
     def holds(self, literal: int) -> bool:
-        if literal >> 1 not in self:
-            for node in self._circuit.cone(literal, self):
-                if (gate := self._circuit.gates[node]) is None:
-                    self._derived[node] = node in self._circuit.resting
-                else:
-                    self._derived[node] = self._read(gate[1] if self._read(gate[0]) else gate[2])
+        # Only the branch that a test takes is followed, so a large table costs one path.
+        pending = [int(literal) >> 1]
+        while pending:
+            if (node := pending[-1]) in self:
+                pending.pop()
+            elif (gate := self._circuit.gates[node]) is None:
+                self._derived[node] = node in self._circuit.resting
+            elif gate[0] >> 1 not in self:
+                pending.append(gate[0] >> 1)
+            elif (taken := gate[1] if self._read(gate[0]) else gate[2]) >> 1 not in self:
+                pending.append(taken >> 1)
+            else:
+                self._derived[node] = self._read(taken)
         return self._read(int(literal))
 
     def truths(self, literals: ArrayLike) -> np.ndarray:
@@ -89,6 +96,11 @@ class Solver:
         self._variables = {0: 1}
         # On the main thread, PySAT answers Ctrl-C by jumping out of the solver's C++.
         self._thread = ThreadPoolExecutor(1)
+
+    @property
+    def encoded(self) -> Collection[int]:
+        """The nodes that it has been shown."""
+        return self._variables
 
     def _signed(self, literal: int) -> int:
         variable = self._variables[literal >> 1]

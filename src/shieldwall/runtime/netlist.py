@@ -1,5 +1,6 @@
 """A finished circuit as integer arrays, which runs with numpy alone."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -37,3 +38,24 @@ class Netlist(NamedTuple):
             start = end
         values = np.unpackbits(literals[self.outputs], axis=-1, count=len(bits))
         return np.moveaxis(values, -1, 0).astype(bool)
+
+    def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
+        return {prefix + name: np.asarray(part, np.int32) for name, part in self._asdict().items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str) -> "Netlist":
+        """The inverse of `to_arrays`. Every index is checked."""
+        inputs, gates, levels, outputs = parts = [arrays[prefix + name] for name in cls._fields]
+        if (
+            any(part.dtype != np.int32 or (part < 0).any() for part in parts)
+            or (inputs.ndim, gates.shape[1:], levels.ndim) != (0, (3,), 1)
+            or (np.diff(ends := np.append(0, levels)) < 0).any()
+            or ends[-1] != len(gates)
+        ):
+            raise ValueError("its circuit has the wrong type or shape")
+        earlier = 1 + int(inputs) + np.repeat(ends[:-1], np.diff(ends))
+        if (gates >> 1 >= earlier[:, None]).any() or (
+            outputs >> 1 > int(inputs) + len(gates)
+        ).any():
+            raise ValueError("its circuit reads a gate that does not come before")
+        return cls(int(inputs), gates, levels, outputs)

@@ -1,0 +1,1 @@
+"""Proofs about a shield for all states at once, from the game's own step."""

@@ -1,0 +1,136 @@
+"""SAT questions that stay local: a hypothesis is encoded only once a model breaks it."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+
+from shieldwall.game.circuit.gates import FALSE
+from shieldwall.game.circuit.sat import Model, Solver, UndecidedError
+from shieldwall.prove.system import Claim, System
+
+# The most hypotheses that one model brings in.
+_AT_ONCE = 4
+
+
+class Questions:
+    """The *scope* of a literal has a bit for each variable, action and other input that it reads.
+
+    Attributes:
+        core: The hypotheses that the last question without a model rested on.
+        scope_asked: The scope of the last question, with its hypotheses.
+    """
+
+    def __init__(self, system: System, deadline: float, tick: Callable[[], object]) -> None:
+        self._circuit, self._deadline, self._tick = system.circuit, deadline, tick
+        unknowns = [*system.variables, *system.actions.words()]
+        self._scopes = {bit >> 1: 1 << k for k, word in enumerate(unknowns) for bit in word.bits}
+        self._scopes[0], self._others = 0, 1 << len(unknowns)
+        self._solver, self._scope = self.solver(), 0
+        self._helped: dict[int, list[int]] = {}
+        self.core: list[int] = []
+        self.scope_asked = 0
+
+    def solver(self) -> Solver:
+        return Solver(self._circuit, deadline=self._deadline, tick=self._tick)
+
+    def tick(self) -> None:
+        """For work outside the solver."""
+        self._tick()
+        if time.monotonic() > self._deadline:
+            raise UndecidedError("The proof reached its time limit.")
+
+    def scope(self, literal: int) -> int:
+        scopes, gates = self._scopes, self._circuit.gates
+        if literal >> 1 not in scopes:
+            for node in self._circuit.cone(literal, scopes):
+                if (gate := gates[node]) is None:
+                    scopes[node] = self._others
+                else:
+                    scopes[node] = (
+                        scopes[gate[0] >> 1] | scopes[gate[1] >> 1] | scopes[gate[2] >> 1]
+                    )
+        return scopes[literal >> 1]
+
+    def ask(self, fault: int, pools: Sequence["Pool"], given: Sequence[int] = ()) -> Model | None:
+        """A model of `fault` and of every hypothesis, `given` or in the pools; or None."""
+        self.core = []
+        if fault == FALSE:
+            return None
+        solver, scope = self._solver_for(fault), self.scope(fault)
+        # Questions about one scope tend to need the same hypotheses.
+        active = [h for h in self._helped.get(scope, ()) if any(h in pool.owners for pool in pools)]
+        while (model := solver.solve([fault, *active])) is not None:
+            self.scope_asked = scope
+            for hypothesis in active:
+                self.scope_asked |= self.scope(hypothesis)
+            broken = [h for h in given if not model.holds(h)] or self._broken(model, scope, pools)
+            if not broken:
+                self._helped[scope] = active
+                return model
+            active += broken
+        self.core = self._helped[scope] = [h for h in solver.core if h in active]
+        return None
+
+    def _solver_for(self, fault: int) -> Solver:
+        """The last one, with what it has learnt, unless most of that is beside the point."""
+        cone, known = self._circuit.cone(fault), self._solver.encoded
+        shared = sum(node in known for node in cone)
+        alike = 2 * shared > len(cone) and len(known) < 20 * len(cone)
+        if not alike and self.scope(fault) != self._scope:
+            self._solver = self.solver()
+        self._scope = self.scope(fault)
+        return self._solver
+
+    def _broken(self, model: Model, scope: int, pools: Sequence["Pool"]) -> list[int]:
+        """A few hypotheses that fail in the model, of those that add least to the scope."""
+
+        def distance(hypothesis: int) -> tuple[int, int, int]:
+            own = self.scope(hypothesis)
+            return (own & ~scope).bit_count(), -(own & scope).bit_count(), hypothesis
+
+        near = set(chain.from_iterable(pool.touching(scope) for pool in pools))
+        for hypotheses in (near, chain.from_iterable(pool.owners for pool in pools)):
+            found: list[int] = []
+            for hypothesis in sorted(hypotheses, key=distance):
+                if found and distance(hypothesis)[0] > distance(found[0])[0]:
+                    break
+                if not model.holds(hypothesis):
+                    found.append(hypothesis)
+                    if len(found) == _AT_ONCE and hypotheses is near:
+                        break
+            if found:
+                return found
+        return []
+
+
+class Pool:
+    """Hypotheses, split at "and", each with the claims that it stems from."""
+
+    def __init__(self, system: System, questions: Questions) -> None:
+        self._circuit, self._scope = system.circuit, questions.scope
+        self.owners: dict[int, list[Claim | None]] = {}
+        self._readers: dict[int, set[int]] = defaultdict(set)
+
+    def add(self, literal: int, owner: Claim | None = None) -> None:
+        for part in self._circuit.conjuncts(literal):
+            self.owners.setdefault(part, []).append(owner)
+            for place in places(self._scope(part)):
+                self._readers[place].add(part)
+
+    def remove(self, literal: int, owner: Claim) -> None:
+        for part in self._circuit.conjuncts(literal):
+            self.owners[part].remove(owner)
+            if not self.owners[part]:
+                del self.owners[part]
+                for place in places(self._scope(part)):
+                    self._readers[place].remove(part)
+
+    def touching(self, scope: int) -> Iterable[int]:
+        return chain.from_iterable(self._readers[place] for place in places(scope))
+
+
+def places(scope: int) -> Iterator[int]:
+    while scope:
+        yield (scope & -scope).bit_length() - 1
+        scope &= scope - 1

@@ -1,0 +1,58 @@
+"""What a proof has shown of every reachable state, in a form that numpy alone can evaluate."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from shieldwall.runtime.netlist import Netlist
+
+
+class Invariant(NamedTuple):
+    """Bounds and lemmas over variables: a state's fields, then the memory of shield and monitors.
+
+    Attributes:
+        low, high: int64 [variables].
+        lemmas: Its outputs all hold. Its inputs are `bits`.
+    """
+
+    low: np.ndarray
+    high: np.ndarray
+    lemmas: Netlist
+
+    def holds(self, values: np.ndarray) -> np.ndarray:
+        """bool [samples], for `values` [samples, variables]."""
+        inside = ((values >= self.low) & (values <= self.high)).all(axis=1)
+        return np.asarray(inside & self.lemmas.run(bits(values, self.low, self.high)).all(axis=1))
+
+    def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
+        bounds = {prefix + "low": self.low, prefix + "high": self.high}
+        return bounds | self.lemmas.to_arrays(prefix)
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str) -> "Invariant":
+        low, high = arrays[prefix + "low"], arrays[prefix + "high"]
+        lemmas = Netlist.from_arrays(arrays, prefix)
+        if (
+            not low.dtype == high.dtype == np.int64
+            or not low.shape == high.shape == (low.size,)
+            or lemmas.outputs.ndim != 1
+            or lemmas.inputs != sum(_widths(low, high))
+        ):
+            raise ValueError("its invariant has the wrong type or shape")
+        return cls(low, high, lemmas)
+
+
+def _widths(low: np.ndarray, high: np.ndarray) -> list[int]:
+    return [
+        1 + max(~least, most).bit_length() if least < 0 <= most else (least ^ most).bit_length()
+        for least, most in zip(low.tolist(), high.tolist(), strict=True)
+    ]
+
+
+def bits(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """bool [samples, bits]: of each variable, lowest first, the bits that its bounds leave open."""
+    widths = np.array(_widths(low, high), int)
+    variable = np.repeat(np.arange(len(widths)), widths)
+    place = np.arange(len(variable)) - (widths.cumsum() - widths)[variable]
+    return np.asarray(values[:, variable] >> place & 1 == 1)
