@@ -100,9 +100,9 @@ def views_identity(task: Task, setup: Setup) -> str | None:
         views = [view for profile in profiles for view in task.views(formula, profile)]
     except Exception as error:  # it is reported if the shield needs them
         return type(error).__name__
-    games = {game: game_identity(game) for game in {view.game for view in views}}
+    games = {game: game_identity(game) for game in {view.game for view in views} if game}
     plain = [
-        [games[view.game]]
+        [view.game and games[view.game]]
         + [getattr(view, f.name) for f in fields(view) if f.name not in ("game", "project")]
         for view in views
     ]

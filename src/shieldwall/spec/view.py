@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import jax
@@ -23,40 +23,42 @@ from shieldwall.spec.task import Task
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """A small game over a few agents, in which chance plays everything else as an adversary.
+    """A small part of a game, in which everything else is an adversary.
 
-    A view *covers* the true game if, at the start and after every step while its assumptions hold,
+    Given only `project`, its steps, labels and legal actions are derived from the true game. Given
+    a `game` too, that has to *cover* the true one: at the start and after every step while its
+    assumptions hold,
 
     - the projected state is one that `game` can reach from its start states,
     - the projected step is a step of `game` under the same actions of `agents`,
     - `game` offers those agents no action that the true game does not, and
     - the labels agree, or err only as `understates` and `overstates` declare.
 
-    Shields from views rest on this, and it is tested, not proved.
-
     Attributes:
         name: What reports call it.
-        game: The small game, with finitely many states. Rewards and the sizes of positive weights
-            do not matter. Views that share one game object share the work of exploring it. Its
-            attributes cannot change from then on.
-        project: A JAX function from a true state to a state of `game`. It is saved with the
-            shield, so it may use integer arithmetic, comparisons and indexing only.
+        game: A small game with finitely many states, whose chance is the adversary. Rewards and
+            the sizes of positive weights do not matter. Views that share one game object share the
+            work of exploring it. Its attributes cannot change from then on.
+        project: A JAX function from a true state to some integers and booleans: a state of
+            `game`, if there is one. It is saved with the shield, so it may use integer arithmetic,
+            comparisons and indexing only.
         agents: The true agent that each agent of `game` stands for; by default, its namesake.
-        labels: For each true label that the view knows, the label of `game` that stands for it.
-            By default, each label of `game` stands for its namesake.
+            With no game, by default those whose actions the projection depends on.
+        labels: For each true label that the view knows, the label of `game` that stands for it;
+            by default, namesakes. A view with no game finds its labels by itself.
         understates: True labels that the view may call false when they hold.
         overstates: True labels that the view may call true when they do not hold.
-        assumes: A formula that `game` takes for granted up to and including the step being made.
+        assumes: A formula that the view takes for granted up to and including the step being made.
             Other views must ensure it, and such reliance must not run in a circle.
-        assumes_earlier: A formula that `game` takes for granted up to the step before. Any view
+        assumes_earlier: A formula that the view takes for granted up to the step before. Any view
             may ensure it, this one included.
         fallback: An action for each agent that is also in another view. Every mask holds it, so
-            that the agent's masks always have an action in common.
+            that the agent's masks always have an action in common. Views with no game find one.
     """
 
     name: str
-    game: Game[Any]
-    project: Callable[[Any], Any]
+    game: Game[Any] | None = None
+    project: Callable[[Any], Any] = None  # type: ignore[assignment]
     _: KW_ONLY
     agents: Sequence[str] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -68,19 +70,32 @@ class View:
 
     def __post_init__(self) -> None:
         self._check_types()
+        for name, kind in (
+            ("agents", tuple),
+            ("labels", dict),
+            ("understates", tuple),
+            ("overstates", tuple),
+            ("fallback", dict),
+        ):
+            object.__setattr__(self, name, kind(getattr(self, name)))
+        if self.game is not None:
+            self._fit(self.game)
+        elif len(set(self.agents)) < len(self.agents):
+            raise InputError(f"The view {self.name!r} names an agent twice: {list(self.agents)}.")
+        elif any(true != own for true, own in self.labels.items()):
+            raise InputError(f"The view {self.name!r} has no game, so leave out its labels.")
+
+    def _fit(self, game: Game[Any]) -> None:
         # Its graph and compiled code are kept with the game, and would outlive a change of rules.
-        self.game.freeze()
+        game.freeze()
         with inside(self):
-            own = self.game.label_names
-            object.__setattr__(self, "agents", tuple(self.agents or self.game.agents))
-        object.__setattr__(self, "labels", dict(self.labels or zip(own, own, strict=True)))
-        object.__setattr__(self, "understates", tuple(self.understates))
-        object.__setattr__(self, "overstates", tuple(self.overstates))
-        object.__setattr__(self, "fallback", dict(self.fallback))
-        if not len(self.agents) == len(set(self.agents)) == len(self.game.agents):
+            own = game.label_names
+            object.__setattr__(self, "agents", self.agents or tuple(game.agents))
+        object.__setattr__(self, "labels", self.labels or dict(zip(own, own, strict=True)))
+        if not len(self.agents) == len(set(self.agents)) == len(game.agents):
             raise InputError(
                 f"The view {self.name!r} names the agents {list(self.agents)}, but its game needs "
-                f"{len(self.game.agents)} different ones."
+                f"{len(game.agents)} different ones."
             )
         for kind, given, valid in (
             ("label", self.labels.values(), dict.fromkeys(own)),
@@ -90,7 +105,10 @@ class View:
             for name in given:
                 if name not in valid:
                     raise unknown(f"{kind} in the view {self.name!r}:", name, valid)
-        for agent, count in zip(self.agents, self.game.action_counts, strict=True):
+        self.check_fallback(dict(zip(self.agents, game.action_counts, strict=True)))
+
+    def check_fallback(self, action_counts: Mapping[str, int]) -> None:
+        for agent, count in action_counts.items():
             if self.fallback.get(agent, 0) not in range(count):
                 raise InputError(
                     f"The view {self.name!r} gives {agent} the fallback {self.fallback[agent]!r}; "
@@ -100,7 +118,7 @@ class View:
     def _check_types(self) -> None:
         kinds: tuple[tuple[str, Any, str], ...] = (
             ("name", str, "text"),
-            ("game", Game, "a Game"),
+            ("game", Game | None, "a Game, or left out"),
             ("project", Callable, "a function of the true state"),
             ("agents", Sequence, "a list of agents"),
             ("labels", Mapping, "a dict from true labels to those of its game"),
@@ -119,7 +137,7 @@ class View:
 
     def expresses(self, formula: str) -> bool:
         """Whether a trace that keeps this conjunct of `split` in the view truly keeps it."""
-        helps, harms = parse(formula).fold(_polarity)
+        helps, harms = polarity(formula)
         return (
             helps | harms <= self.labels.keys()
             and helps.isdisjoint(self.overstates)
@@ -128,33 +146,45 @@ class View:
 
     def key(self, state: Any) -> Any:
         """The key of a true state's projection."""
+        return self.pack(self.projected(state))
+
+    def projected(self, state: Any) -> Any:
+        """A true state's projection, flattened."""
         projected = self.project(state)
-        found, wanted = (
-            jax.tree.map(jnp.shape, tree) for tree in (projected, self.game.bounds()[0])
-        )
+        shaped = projected if self.game is None else self.game.bounds()[0]
+        found, wanted = (jax.tree.map(jnp.shape, tree) for tree in (projected, shaped))
         if jax.tree.flatten(found) != jax.tree.flatten(wanted):
             raise InputError(
                 f"The view {self.name!r} projects onto fields of the shapes {found}, "
                 f"but a state of its game has {wanted}."
             )
+        if not any(map(jnp.size, jax.tree.leaves(projected))):
+            raise InputError(f"The view {self.name!r} projects onto nothing: {projected!r}.")
         if any(jnp.result_type(leaf).kind == "f" for leaf in jax.tree.leaves(projected)):
             raise InputError(f"The view {self.name!r} projects onto floats; use // in place of /.")
-        return self.pack(flatten(projected))
+        return flatten(projected)
+
+    @property
+    def field_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of its flattened states. A view with no game has them once it is derived."""
+        if self.game is None:
+            raise InputError(f"The view {self.name!r} has no game, and is not derived yet.")
+        return self.game.field_bounds
 
     def pack(self, states: Any) -> Any:
-        """One int32 key for each flattened state of `game`, or -1 outside its bounds."""
-        low, high = (bound.astype(np.int32) for bound in self.game.field_bounds)
+        """One int32 key for each flattened state of the view, or -1 outside its bounds."""
+        low, high = (bound.astype(np.int32) for bound in self.field_bounds)
         inside = ((states >= low) & (states <= high)).all(axis=-1)
         return inside * (((states - low) * self._strides).sum(axis=-1, dtype=np.int32) + 1) - 1
 
     def unpack(self, key: int) -> np.ndarray:
         """The flattened state that has `key`."""
-        low, high = self.game.field_bounds
+        low, high = self.field_bounds
         return np.asarray(low + key // self._strides % (high - low + 1), np.int32)
 
     @cached_property
     def _strides(self) -> np.ndarray:
-        low, high = self.game.field_bounds
+        low, high = self.field_bounds
         sizes = (high - low + 1).tolist()
         if math.prod(sizes) >= 2**31:
             raise LimitError(
@@ -174,8 +204,14 @@ def inside(view: View) -> Iterator[None]:
         raise type(error)(f"In the view {view.name!r}: {error}") from error
 
 
-def _polarity(node: Formula, parts: list[tuple[set[str], set[str]]]) -> tuple[set[str], set[str]]:
+@lru_cache(maxsize=1 << 14)
+def polarity(formula: str) -> tuple[frozenset[str], frozenset[str]]:
     """The labels whose truth can help to keep a formula, and those whose truth can harm."""
+    helps, harms = parse(formula).fold(_polarity)
+    return frozenset(helps), frozenset(harms)
+
+
+def _polarity(node: Formula, parts: list[tuple[set[str], set[str]]]) -> tuple[set[str], set[str]]:
     if node.op is Op.LABEL:
         return {node.label}, set()
     if node.op in (Op.NOT, Op.IMPLIES):
@@ -194,6 +230,11 @@ def can_end(game: Game[Any]) -> bool:
     return game.overrides_rule("terminal")
 
 
+def can_derive(game: Game[Any]) -> bool:
+    """Whether the rules are JAX, and not a graph that was listed or read."""
+    return not hasattr(type(game), "listed_graph")
+
+
 def views_of(task: Task, formula: str, profile: Profile) -> tuple[View, ...]:
     """The task's views for a formula and a profile in plain text, checked against its game."""
     if task.views is None:
@@ -210,23 +251,26 @@ def views_of(task: Task, formula: str, profile: Profile) -> tuple[View, ...]:
         raise InputError(f"The task's views must be a list of one View or more, not {given!r}.")
     if len({view.name for view in views}) < len(views):
         raise InputError(f"Views need different names, not {[view.name for view in views]}.")
-    theirs = {
-        view.game for view in views if not is_ours(type(view.game)) or hasattr(view.game, "listing")
-    }
+    written = {view.game for view in views if view.game is not None}
+    theirs = {own for own in written if not is_ours(type(own)) or hasattr(own, "listing")}
     now = {old: new for old in theirs if (new := current(old)) is not old}
     views = tuple(replace(v, game=now[v.game]) if v.game in now else v for v in views)
+    if not can_derive(game) and any(view.game is None for view in views):
+        raise InputError("Views can be derived only from a game whose rules are written in JAX.")
     known = dict.fromkeys(game.label_names)
     for view in views:
-        for agent in view.agents:
+        for agent in (*view.agents, *view.fallback):
             if agent not in game.agents:
                 raise unknown(f"true agent in the view {view.name!r}:", agent, game.agents)
         counts = tuple(game.action_counts[game.agents.index(agent)] for agent in view.agents)
-        if counts != tuple(view.game.action_counts):
+        if view.game is None:
+            view.check_fallback(dict(zip(game.agents, game.action_counts, strict=True)))
+        elif counts != tuple(view.game.action_counts):
             raise InputError(
                 f"The agents of the view {view.name!r} have {counts} actions, "
                 f"but those of its game have {tuple(view.game.action_counts)}."
             )
-        for label in view.labels:
+        for label in (*view.labels, *view.understates, *view.overstates):
             if label not in known:
                 raise unknown(f"true label in the view {view.name!r}:", label, known)
     return views

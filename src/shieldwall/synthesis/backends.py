@@ -8,6 +8,7 @@ from typing import Any
 from shieldwall.errors import InputError, LimitError, unknown
 from shieldwall.spec.request import flag
 from shieldwall.spec.spec import Spec
+from shieldwall.spec.view import can_derive
 
 
 @dataclass(frozen=True)
@@ -20,11 +21,13 @@ class Backend:
             `default_profile(spec)` and `explain(spec, query)` too. With `LimitError`, any of them
             passes the spec on to the next backend.
         takes: Whether it suits a spec that has those options.
+        last_resort: Whether its `LimitError` only adds to that of the backend before.
     """
 
     shields: Mapping[str, Collection[str]]
     code: Any
     takes: Callable[[Spec], Any] = lambda spec: True
+    last_resort: bool = False
 
     def function(self, name: str) -> Any:
         code = import_module(self.code) if isinstance(self.code, str) else self.code
@@ -46,6 +49,17 @@ BACKENDS = {
         {"local": ("profiles", "views"), "contract": ("profiles", "views", "boxes")},
         "shieldwall.synthesis.views.backend",
         lambda spec: spec.request.views or (spec.request.views is None and spec.task.views),
+    ),
+    "automatic views": Backend(
+        {"local": ("profiles",), "contract": ("profiles",)},
+        "shieldwall.synthesis.views.unasked",
+        lambda spec: spec.request.views is spec.task.views is None and can_derive(spec.task.game),
+        last_resort=True,
+    ),
+    "own": Backend(
+        {"contract": ("profiles", "sees")},
+        "shieldwall.synthesis.own.backend",
+        lambda spec: spec.request.sees == "own",
     ),
     "risk": Backend(
         {"probabilistic": ("agents", "opponent", "bound", "horizon", "mode")},
@@ -80,11 +94,15 @@ def backends_for(spec: Spec) -> list[Backend]:
 def ask(spec: Spec, question: str, *arguments: Any) -> Any:
     """The answer of the first backend for which the game is not too large; None if it has none."""
     *earlier, last = backends_for(spec)
+    passed = ""
     for backend in (*earlier, last):
         try:
             function = backend.function(question)
             return function and function(spec, *arguments)
-        except LimitError:
+        except LimitError as error:
+            if backend is last and backend.last_resort:
+                raise LimitError(f"{passed} {error}") from error
             if backend is last:
                 raise
+            passed = str(error)
     return None

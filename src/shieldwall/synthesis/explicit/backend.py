@@ -10,6 +10,7 @@ from shieldwall.runtime.saved import SavedShield
 from shieldwall.spec.profile import Profile
 from shieldwall.spec.spec import Spec
 from shieldwall.spec.task import Task
+from shieldwall.spec.view import can_derive
 from shieldwall.synthesis.certificate import Certificate, claim_about
 from shieldwall.synthesis.explicit.explain import Explanation, Query, explain_masks
 from shieldwall.synthesis.explicit.solution import Synthesis
@@ -28,7 +29,7 @@ def certify(spec: Spec) -> Certificate:
 def default_profile(spec: Spec) -> Profile | None:
     if spec.request.shield not in ("local", "contract"):
         return None
-    if spec.task.views and spec.request.views is None:
+    if spec.request.views is None and (spec.task.views or can_derive(spec.task.game)):
         graph_of(spec.task.game, spec.monitor, spec.request.limits)  # or the views will choose
     return spec.profile
 

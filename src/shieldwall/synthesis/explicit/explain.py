@@ -7,7 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from shieldwall.errors import InputError, NoShieldError, unknown
+from shieldwall.game.joint_graph import JointGraph
 from shieldwall.graph.trace import Counterexample, counterexample
+from shieldwall.limits import Limits
 from shieldwall.logic.monitor import REJECT
 from shieldwall.spec.obligations import compile_formula
 from shieldwall.spec.task import Task
@@ -52,17 +54,19 @@ def explain_masks(task: Task, name: str, solved: Synthesis, query: Query) -> lis
 
     It does so at the node nearest to the start that has one and fits `where` and `state`.
     """
-    where, state, agent, action = query
+    agent, action = query.agent, query.action
     if not solved.realisable:
         raise NoShieldError(f"{name} has no masks. {solved.counterexample(task.game)}")
-    nodes = _nodes(task, solved, where, state)
+    nodes = _nodes(task, solved, query)
     counts = task.game.action_counts
     if isinstance(action, list | tuple):
         if agent is not None or len(action) != len(counts) or solved.kind != "joint":
             raise InputError(
                 f"A joint action has {len(counts)} parts. It needs --shield joint, and no --agent."
             )
-        parts = tuple(_action(task, own, count) for own, count in zip(action, counts, strict=True))
+        parts = tuple(
+            action_number(task, own, count) for own, count in zip(action, counts, strict=True)
+        )
         joint = int(np.ravel_multi_index(parts, counts))
         nodes = nodes[solved.product.available[nodes, joint] & ~solved.actions[nodes, joint]]
         return [_explain(task, solved, node, None, parts, [joint]) for node in nodes[:1]]
@@ -72,18 +76,18 @@ def explain_masks(task: Task, name: str, solved: Synthesis, query: Query) -> lis
         masked[:, np.arange(len(counts)) != task.game.agent_index(agent)] = False
     if action is not None:
         count = max(counts) if agent is None else counts[task.game.agent_index(agent)]
-        masked[:, :, np.arange(max(counts)) != _action(task, action, count)] = False
+        masked[:, :, np.arange(max(counts)) != action_number(task, action, count)] = False
     if not masked.any():
         return []
     first = int(np.argmax(masked.any(axis=(1, 2))))
     node = nodes[first]
     return [
-        _explain(task, solved, node, i, own, _with_others(solved, node, i, own))
+        _explain(task, solved, node, i, own, with_others(solved, node, i, own))
         for i, own in np.argwhere(masked[first]).tolist()
     ]
 
 
-def _action(task: Task, given: object, count: int) -> int:
+def action_number(task: Task, given: object, count: int) -> int:
     numbers = {str(number): number for number in range(count)}
     numbers |= {name: number for number, name in enumerate(task.game.action_names[:count])}
     if str(given) not in numbers:
@@ -91,27 +95,32 @@ def _action(task: Task, given: object, count: int) -> int:
     return numbers[str(given)]
 
 
-def _nodes(
-    task: Task, solved: Synthesis, where: str | None, state: Sequence[int] | None
-) -> np.ndarray:
-    """The nodes that the masks let the team reach and that fit, nearest first."""
-    graph, nodes = solved.graph, solved.reachable.base_node
+def fitting_states(task: Task, graph: JointGraph, query: Query, limits: Limits) -> np.ndarray:
+    """bool [states]: those that fit the query's `where` and `state`."""
+    where, state = query.where, query.state
     fits = np.ones(graph.state_count, bool)
     if where is not None:
-        monitor = compile_formula(task, where, solved.limits)
+        monitor = compile_formula(task, where, limits)
         letter, (table,) = letter_tables(graph, [monitor])
         fits &= table[0, letter] != REJECT
     if state is not None:
         if len(state) != graph.states.shape[1]:
             raise InputError(f"A state has {graph.states.shape[1]} fields, not {len(state)}.")
         fits &= (graph.states == np.array(state)).all(axis=1)
+    return fits
+
+
+def _nodes(task: Task, solved: Synthesis, query: Query) -> np.ndarray:
+    """The nodes that the masks let the team reach and that fit, nearest first."""
+    fits = fitting_states(task, solved.graph, query, solved.limits)
+    nodes = solved.reachable.base_node
     nodes = nodes[fits[solved.product.state[nodes]]]
     if not len(nodes):
         raise InputError("Under this shield the team never reaches such a state.")
     return nodes
 
 
-def _with_others(solved: Synthesis, node: int, agent: int, action: int) -> list[int]:
+def with_others(solved: Synthesis, node: int, agent: int, action: int) -> list[int]:
     """The joint actions with this part, in which the others do what the shield reckons with."""
     joint = solved.graph.joint_actions
     fits = solved.product.available[node] & (joint[:, agent] == action)

@@ -45,21 +45,21 @@ class Region:
 
         Also returns the monitors that reject at its end; none if it ends on the frontier.
         """
-        start = min(self.losing_starts, key=lambda i: self._time(self.product.starts[i]))
+        start = min(self.losing_starts, key=lambda i: self.losing_time(self.product.starts[i]))
         state = int(self.product.graph.starts[start])
         return self.play_out([(-1, state)], REJECTED, self.product.starts[start])
 
     def play_out(self, path: Path, before: int, node: int) -> tuple[Path, list[int]]:
         """Continue `path`, whose last step went from `before` to the losing `node`, to its end."""
         product, path = self.product, list(path)
-        while self._time(node) > 0:
+        while self.losing_time(node) > 0:
             worst: dict[int, tuple[int, int, int, int]] = {}
             for joint in np.flatnonzero(product.available[node]).tolist():
                 own = (
                     joint if self.agent is None else product.graph.joint_actions[joint, self.agent]
                 )
                 for after, state in product.outcomes(node, joint):
-                    outcome = self._time(after), joint, state, after
+                    outcome = self.losing_time(after), joint, state, after
                     worst[own] = min(worst.get(own, outcome), outcome)
             _, joint, state, after = max(worst.values())
             path.append((joint, state))
@@ -71,9 +71,9 @@ class Region:
         outcomes = (
             (joint, *after) for joint in joints for after in self.product.outcomes(node, joint)
         )
-        return min(outcomes, key=lambda outcome: self._time(outcome[1]))
+        return min(outcomes, key=lambda outcome: self.losing_time(outcome[1]))
 
-    def _time(self, node: int) -> int:
+    def losing_time(self, node: int) -> int:
         return 0 if node == REJECTED else int(self._times[node])
 
     @cached_property

@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cmp_to_key
 
 import numpy as np
 
-from shieldwall.errors import InputError, NoShieldError
+from shieldwall.errors import InputError, LimitError, NoShieldError
 from shieldwall.progress import progress
 from shieldwall.spec.spec import Spec
+from shieldwall.spec.view import can_derive
 from shieldwall.synthesis.explicit.solution import falls_short
 from shieldwall.synthesis.search import guidance
 from shieldwall.synthesis.search.candidates import Candidate, Candidates, Clauses
@@ -65,7 +66,13 @@ def search(spec: Spec, *, budget: float, top: int, seed: int) -> SearchResult:
             f"and --top ({top}) at least 1."
         )
     with stopwatch() as seconds:
-        candidates = Candidates(spec)
+        try:
+            candidates = Candidates(spec)
+        except LimitError as error:
+            if spec.task.views is None and not can_derive(spec.task.game):
+                raise
+            found, tried = _on_views(spec, error, budget, top, seed)
+            return SearchResult(tuple(found), None, tried, seconds())
         if not candidates.joint.certified:
             raise NoShieldError(
                 f"No contract exists. {candidates.joint.counterexample(spec.task.game)}"
@@ -75,6 +82,17 @@ def search(spec: Spec, *, budget: float, top: int, seed: int) -> SearchResult:
             run.run(top)
         found = [Found(c.obligations, c.best_return, c.permissiveness) for c in run.best(top)]
     return SearchResult(tuple(found), run.ceiling, len(candidates.seen), seconds())
+
+
+def _on_views(
+    spec: Spec, too_large: LimitError, budget: float, top: int, seed: int
+) -> tuple[list[Found], int]:
+    from shieldwall.synthesis.search.on_views import ViewSearch
+    from shieldwall.synthesis.views.unasked import last_resort
+
+    with last_resort(f"{too_large} ") if spec.task.views is None else nullcontext():
+        run = ViewSearch(spec, budget, np.random.default_rng(seed))
+        return [Found(own, None, share) for own, share in run.best(top)], len(run.seen)
 
 
 class _Search:

@@ -1,6 +1,5 @@
 """Solving each view for its share of a profile, and putting the guarantees together."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,10 +18,13 @@ from shieldwall.spec.obligations import compile_obligations
 from shieldwall.spec.profile import Profile
 from shieldwall.spec.projection import write_projection
 from shieldwall.spec.task import Task
-from shieldwall.spec.view import View, can_end, split, views_of
+from shieldwall.spec.view import View, can_end
 from shieldwall.synthesis.certificate import Certificate, claim_about
+from shieldwall.synthesis.views.derived import DerivedView
 from shieldwall.synthesis.views.ending import common_ending
+from shieldwall.synthesis.views.fallback import fallbacks
 from shieldwall.synthesis.views.solution import ViewSynthesis
+from shieldwall.synthesis.views.source import ViewSource
 from shieldwall.synthesis.views.view_graph import ViewGraph
 from shieldwall.timing import compiling
 
@@ -37,20 +39,29 @@ class Composition:
     cover it.
 
     Attributes:
-        kind: "local" or "contract".
         profile: With every agent's obligation in plain text.
     """
 
-    task: Task
-    kind: str
+    source: ViewSource
     formula: str
     profile: Profile
-    limits: Limits
+
+    @property
+    def task(self) -> Task:
+        return self.source.task
+
+    @property
+    def kind(self) -> str:
+        return self.source.kind
+
+    @property
+    def limits(self) -> Limits:
+        return self.source.limits
 
     @cached_property
     def views(self) -> tuple[View, ...]:
         with compiling():
-            return views_of(self.task, self.formula, self.profile)
+            return self.source.views(self.formula, self.profile)
 
     @cached_property
     def graphs(self) -> dict[View, ViewGraph]:
@@ -63,7 +74,7 @@ class Composition:
 
     def monitors(self, formula: str) -> list[Monitor]:
         """One for each conjunct."""
-        return [self._monitor(part) for part in split(formula, self.task.game)]
+        return [self._monitor(part) for part in self.source.conjuncts(formula)]
 
     def _monitor(self, text: str) -> Monitor:
         if text not in self._compiled:
@@ -92,8 +103,10 @@ class Composition:
         for agent, obligation in self.profile.obligations.items():
             for part in self.monitors(obligation):
                 compile_obligations(self.task, {agent: part.formula}, self.limits)
-                for view in self._able(part, f"the obligation of {agent}", agent):
-                    parts[view].setdefault(agent, []).append(f"({part.formula})")
+                home = None if self.source.sharing else agent
+                for view in self._able(part, f"the obligation of {agent}", home):
+                    owner = agent if agent in view.agents else view.agents[0]
+                    parts[view].setdefault(owner, []).append(f"({part.formula})")
         return {
             view: [self._monitor(_conjunction(own.get(agent, []))) for agent in view.agents]
             for view, own in parts.items()
@@ -124,44 +137,67 @@ class Composition:
 
     @cached_property
     def _fallbacks(self) -> dict[str, int]:
-        fallbacks = {}
-        for agent, count in Counter(a for view in self.views for a in view.agents).items():
-            own = {
-                view.name: view.fallback.get(agent) for view in self.views if agent in view.agents
-            }
-            action, *others = set(own.values())
-            if count == 1:
-                continue
-            if action is None or others:
-                raise InputError(
-                    f"{agent} is in several views, so all of them must give it the same fallback "
-                    f"action. They give it {own}."
-                )
-            fallbacks[agent] = action
-        return fallbacks
+        return fallbacks(self.views, lambda view, held: self._solution(view, held).realisable)
 
     @cached_property
     def _starts(self) -> dict[View, np.ndarray]:
+        # Derived views that are alike all have the starts of each, and so they share a table.
+        starts = {v: v.graph.starts for v in self.views if isinstance(v, DerivedView)}
+        if len(starts) == len(self.views):
+            return dict(starts.items())
         keys = self.projection.keys(start_states(self.task.game)).T
         return {
-            view: np.unique(self.graphs[view].find(own))
+            view: starts[view] if view in starts else np.unique(self.graphs[view].find(own))
             for view, own in zip(self.views, keys, strict=True)
         }
 
-    @cached_property
-    def solutions(self) -> dict[View, ViewSynthesis]:
-        shared, solutions = self._fallbacks, {}
-        for view in self.views:
+    @property
+    def _starts_known(self) -> bool:
+        return all(starts.min() >= 0 for starts in self._starts.values())
+
+    @property
+    def realisable(self) -> bool:
+        return self._starts_known and all(each.realisable for each in self.solutions.values())
+
+    def _solution(self, view: View, held: Mapping[str, int]) -> ViewSynthesis:
+        fallback = {i: held[agent] for i, agent in enumerate(view.agents) if agent in held}
+        if (key := (view, *fallback.items())) not in self._solved:
             graph = self.graphs[view].renamed(self.labels(view), self._starts[view])
-            solutions[view] = ViewSynthesis(
+            self._solved[key] = ViewSynthesis(
                 graph,
                 self.kind,
                 self.shares[view],
                 self._monitor("true"),
                 limits=self.limits,
-                fallback={i: shared[a] for i, a in enumerate(view.agents) if a in shared},
+                fallback=fallback,
             )
-        return solutions
+        return self._solved[key]
+
+    @cached_property
+    def _solved(self) -> dict[tuple[Any, ...], ViewSynthesis]:
+        return {}
+
+    @cached_property
+    def solutions(self) -> dict[View, ViewSynthesis]:
+        return {view: self._solution(view, self._fallbacks) for view in self.views}
+
+    def losses(self) -> dict[View, np.ndarray]:
+        """The views that are to blame for the counterexample, each with its states that lose."""
+        blamed = [view for view, solution in self.solutions.items() if not solution.realisable]
+        lost = {}
+        for view in blamed or [view for goal in self.goals for view in self.failing(goal)]:
+            lost[view] = np.zeros(self.solutions[view].graph.state_count, bool)
+            for region in self.solutions[view].regions:
+                won = region.product.state[region.winning]
+                lost[view] |= ~np.isin(np.arange(len(lost[view])), won)
+        return lost
+
+    def failing(self, goal: Monitor) -> list[View]:
+        """The views that fail a goal: none if one keeps it, unless they have only shares of it."""
+        able = self.goals[goal]
+        failing = [view for view in able if goal not in self._kept[view]]
+        shared = any(isinstance(view, DerivedView) and view.source.share for view in failing)
+        return failing if shared or len(failing) == len(able) else []
 
     @cached_property
     def _kept(self) -> dict[View, dict[Monitor, np.ndarray]]:
@@ -207,17 +243,17 @@ class Composition:
         for view, starts in self._starts.items():
             if starts.min() < 0:
                 cause = "A start state of the game projects onto a state that the view never has."
-                return _within(view, Counterexample(cause))
+                return self.within(view, Counterexample(cause))
         for view, solution in self.solutions.items():
             if not solution.realisable:
-                return _within(view, solution.why_unrealisable(view.game))
-        for goal, able in self.goals.items():
-            if not any(goal in self._kept[view] for view in able):
+                return self.within(view, solution.why_unrealisable(view.game))
+        for goal in self.goals:
+            if able := self.failing(goal):
                 found = replace(self.solutions[able[0]], formula=goal).counterexample(able[0].game)
                 assert found is not None
                 if goal not in self.monitors(self.formula):
                     found = replace(found, cause=f"{found.cause} A view assumes that formula.")
-                return _within(able[0], found)
+                return self.within(able[0], found)
         if circular := [view.name for view in self.views if view not in self.order]:
             return Counterexample(
                 f"What the views {', '.join(circular)} assume of the same step rests on a circle. "
@@ -230,6 +266,10 @@ class Composition:
             )
         return None
 
+    def within(self, view: View, found: Counterexample) -> Counterexample:
+        names = (view.game or self.task.game).action_names
+        return replace(found, cause=f"In the view {view.name!r}: {found.cause}", action_names=names)
+
     @cached_property
     def certificate(self) -> Certificate:
         """The result, before the views have been tested against the game."""
@@ -241,7 +281,7 @@ class Composition:
             "best_return": None,
         }
         result: dict[str, Any] = {"counterexample": self.counterexample}
-        if all(starts.min() >= 0 for starts in self._starts.values()):
+        if self._starts_known:
             result |= self._counts()
         if self.counterexample is None:
             result["_shield"] = self._saved(claim)
@@ -257,7 +297,7 @@ class Composition:
             "safe_states": {name: len(region.product) for name, region in regions.items()},
             "winning_states": {name: int(region.winning.sum()) for name, region in regions.items()},
         }
-        if all(solution.realisable for solution in self.solutions.values()):
+        if self.realisable:
             counts["mask_sizes"] = sum(each.mask_sizes for each in self.solutions.values())
         return counts
 
@@ -287,7 +327,3 @@ class Composition:
 
 def _conjunction(parts: Sequence[str]) -> str:
     return parts[0][1:-1] if len(parts) == 1 else " & ".join(parts) or "true"
-
-
-def _within(view: View, found: Counterexample) -> Counterexample:
-    return replace(found, cause=f"In the view {view.name!r}: {found.cause}")

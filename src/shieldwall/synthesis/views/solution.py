@@ -112,7 +112,7 @@ class ViewSynthesis(Synthesis):
             return None
         return np.unique(watched.memory)
 
-    def why_unrealisable(self, game: Game[Any]) -> Counterexample:
+    def why_unrealisable(self, game: Game[Any] | None) -> Counterexample:
         free = replace(self, fallback={})
         if not free.realisable and (found := free.counterexample(game)):
             return found

@@ -10,6 +10,7 @@ from shieldwall.game.joint_graph import JointGraph
 from shieldwall.graph.shared import graph_of
 from shieldwall.limits import Limits
 from shieldwall.spec.view import View, inside
+from shieldwall.synthesis.views.derived import DerivedView
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,9 @@ class ViewGraph:
     @cached_property
     def graph(self) -> JointGraph:
         """The graph of the view's own game, which other views may share."""
+        if isinstance(self.view, DerivedView):
+            return self.view.graph
+        assert self.view.game is not None
         with inside(self.view):
             return graph_of(self.view.game, None, self.limits)
 
@@ -40,6 +44,14 @@ class ViewGraph:
     def valuation(self, labels: Sequence[str]) -> np.ndarray:
         """bool [states, labels]: what the view holds of these true labels."""
         return self.graph.valuation([self.view.labels[label] for label in labels])
+
+    def exactly(self, labels: Sequence[str]) -> JointGraph:
+        """The graph with those of these true labels that the view knows exactly."""
+        view = self.view
+        if isinstance(view, DerivedView):
+            return view.source.completed(view.source.exactly(labels)).graph
+        known = view.labels.keys() - {*view.understates, *view.overstates}
+        return self.renamed([label for label in labels if label in known], self.graph.starts)
 
     def renamed(self, labels: Sequence[str], starts: np.ndarray) -> JointGraph:
         """The graph from the distinct states `starts`, with true agents and labels."""
