@@ -1,5 +1,6 @@
 """The rules of level-based foraging."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
@@ -16,25 +17,21 @@ from shieldwall.tasks.unrolled import any_of
 STAY, NORTH, SOUTH, WEST, EAST, LOAD = range(6)
 
 
+@dataclass(eq=False)
 class Foraging(Game[State]):
     """Only the start is random."""
 
     action_names = ("stay", "north", "south", "west", "east", "load")
 
-    def __init__(
-        self,
-        field: Field,
-        *,
-        failed_load_penalty: float = 0.0,
-        normalise_rewards: bool = True,
-        max_steps: int = 50,
-    ) -> None:
-        self.field = field
-        self.failed_load_penalty = failed_load_penalty
-        self.normalise_rewards = normalise_rewards
-        self.max_steps = within("max_steps", max_steps, 1, MAX_STEPS)
-        self.agents = agent_names(field.agents)
-        self.action_counts = (6,) * field.agents
+    field: Field
+    failed_load_penalty: float
+    normalise_rewards: bool
+    max_steps: int
+
+    def __post_init__(self) -> None:
+        within("max_steps", self.max_steps, 1, MAX_STEPS)
+        self.agents = agent_names(self.field.agents)
+        self.action_counts = (6,) * self.field.agents
 
     def bounds(self) -> tuple[State, State]:
         field = self.field

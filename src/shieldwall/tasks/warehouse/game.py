@@ -1,5 +1,6 @@
 """The rules of the warehouse."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -28,32 +29,29 @@ class Draw(NamedTuple):
     chained: Bool[Array, ""]  # whether that second delivery happens, where it can
 
 
+@dataclass(eq=False)
 class Warehouse(Game[State]):
     """Of several robots that head for one cell, the one with the lowest index gets it."""
 
     action_names = ("wait", "forward", "left", "right", "load")
 
-    def __init__(
-        self,
-        floor: Floor,
-        *,
-        robots: int = 2,
-        sensor_range: int = 1,
-        reward: str = "individual",
-        quota: int | None = None,
-        max_inactive_steps: int | None = None,
-        max_steps: int = 500,
-    ) -> None:
-        self.floor = floor
-        self.agents = agent_names(within("robots", robots, 2, min(8, 2 + floor.width)))
-        self.action_counts = (5,) * robots
-        self.sensor_range = within("sensor_range", sensor_range, 0, 5)
-        self.reward = one_of("reward", reward, ("individual", "shared", "two_stage"))
-        self.max_steps = within("max_steps", max_steps, 1, MAX_STEPS)
-        for name, limit in (("quota", quota), ("max_inactive_steps", max_inactive_steps)):
-            if limit is not None:
+    floor: Floor
+    robots: int
+    sensor_range: int
+    reward: str
+    quota: int | None
+    max_inactive_steps: int | None
+    max_steps: int
+
+    def __post_init__(self) -> None:
+        self.agents = agent_names(within("robots", self.robots, 2, min(8, 2 + self.floor.width)))
+        self.action_counts = (5,) * self.robots
+        within("sensor_range", self.sensor_range, 0, 5)
+        one_of("reward", self.reward, ("individual", "shared", "two_stage"))
+        within("max_steps", self.max_steps, 1, MAX_STEPS)
+        for name in ("quota", "max_inactive_steps"):
+            if (limit := getattr(self, name)) is not None:
                 within(name, limit, 1, MAX_STEPS)
-        self.quota, self.max_inactive_steps = quota, max_inactive_steps
 
     def bounds(self) -> tuple[State, State]:
         floor, robots = self.floor, len(self.agents)
