@@ -12,7 +12,7 @@ from shieldwall.runtime.actions import Vector
 from shieldwall.runtime.budget import Budgets, BudgetTable
 from shieldwall.runtime.saved import SavedShield, well_formed
 from shieldwall.runtime.table import MaskTable
-from shieldwall.runtime.views import LOST, SavedViews
+from shieldwall.runtime.view_tables import LOST, SavedViews
 
 FEATURE_COUNT = 3
 ROUND_DOWN = 1.0 - 2.0**-49

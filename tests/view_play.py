@@ -9,7 +9,7 @@ import numpy as np
 from shieldwall.game.joint_graph import EXPANDED, TERMINAL
 from shieldwall.graph.shared import graph_of
 from shieldwall.logic.monitor import REJECT, Monitor
-from shieldwall.runtime.views import LOST, SavedViews
+from shieldwall.runtime.view_tables import LOST, SavedViews
 from shieldwall.synthesis.explicit.masks import sides
 
 MOVES = np.array([(0, -1), (0, 1), (-1, 0), (1, 0), (0, 0)])

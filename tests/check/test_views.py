@@ -12,7 +12,7 @@ from view_play import first_fault
 from shieldwall.check.views import check_views
 from shieldwall.errors import InputError, ShieldError
 from shieldwall.runtime.saved import SavedShield
-from shieldwall.runtime.views import LOST
+from shieldwall.runtime.view_tables import LOST
 from shieldwall.spec.request import Request
 from shieldwall.spec.spec import Spec
 from shieldwall.synthesis.certificate import certified_shield

@@ -19,7 +19,7 @@ from shieldwall.errors import InputError, LimitError, NoShieldError, ShieldError
 from shieldwall.limits import Limits
 from shieldwall.logic.monitor import Monitor
 from shieldwall.runtime.running import RunningShield
-from shieldwall.runtime.views import SavedViews
+from shieldwall.runtime.view_tables import SavedViews
 from shieldwall.spec.request import Request
 from shieldwall.spec.spec import Spec
 from shieldwall.spec.view import View

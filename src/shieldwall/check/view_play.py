@@ -8,7 +8,7 @@ import numpy as np
 from shieldwall.game.game import Game
 from shieldwall.game.sampling import Facts, Sampler, draw_persistent
 from shieldwall.logic.monitor import REJECT, Monitor
-from shieldwall.runtime.views import LOST, SavedViews
+from shieldwall.runtime.view_tables import LOST, SavedViews
 
 
 def play_shape(game: Game[Any]) -> tuple[int, int]:

@@ -1,214 +1,100 @@
-"""Checking a saved shield from views against the task's views, without any solver.
+"""Checking a saved shield from views.
 
-It verifies that every conjunct of the formula holds in some view, that what views assume is
-ensured without a circle, that the conjuncts agree when an episode ends, and that each agent's
-masks have an action in common. That the views cover the true game, it can only try out.
+One that claims to be proved is proved again, from the file and the game alone. One that claims to
+be tested is held against the games of the task's views, or is proved if those are gone.
 """
 
 import math
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Sequence
 from copy import copy
-from typing import Any
 
-import numpy as np
-
-from shieldwall.check.alone import keeps_alone
-from shieldwall.check.steps import judge_of
 from shieldwall.check.verdict import RefutedError, Verdict, require
+from shieldwall.check.view_games import Claimed, check_view_games
 from shieldwall.check.view_play import fault_in_play, play_shape
-from shieldwall.game.game import Game
-from shieldwall.game.joint_graph import EXPANDED, TERMINAL, JointGraph
-from shieldwall.game.sampling import start_states
-from shieldwall.graph.explore import explore
 from shieldwall.limits import DEFAULT_LIMITS, Limits
-from shieldwall.logic.monitor import REJECT, Monitor
+from shieldwall.logic.monitor import Monitor
+from shieldwall.prove.views import prove_views, recheck_views
 from shieldwall.runtime.saved import SavedShield, well_formed
-from shieldwall.runtime.views import LOST, SavedViews, ViewTable
+from shieldwall.runtime.view_tables import SavedViews
+from shieldwall.runtime.views import invariant_of
 from shieldwall.spec.profile import Profile
 from shieldwall.spec.projection import write_projection
 from shieldwall.spec.task import Task
-from shieldwall.spec.view import View, can_end, inside, split, views_of
+from shieldwall.spec.view import View, can_derive, split, views_of
 
 
 def check_views(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS) -> Verdict:
     try:
-        _check(task, saved, limits)
+        return Verdict(True, saved.claim["basis"], _check(task, saved, limits))
     except RefutedError as error:
         return Verdict(False, None, str(error))
-    reason = (
-        f"Its views keep {saved.claim['formula']}. That they cover the game is not proved, but "
-        f"held on {math.prod(play_shape(task.game)):,} steps of random play."
-    )
-    return Verdict(True, "tested", reason)
 
 
-def _check(task: Task, saved: SavedShield, limits: Limits) -> None:
-    game, shield, claim = task.game, SavedViews.read(saved), saved.claim
+def _check(task: Task, saved: SavedShield, limits: Limits) -> str:
+    # A copy is traced afresh, so nothing that the solver's run left behind is used.
+    game, shield, claim = copy(task.game), SavedViews.read(saved), saved.claim
     with well_formed():
-        conjuncts = split(claim["formula"], game)
-        kind, _, profile_name = claim["name"].partition(":")
+        kind, _, name = claim["name"].partition(":")
         texts = {game.agents[game.agent_index(a)]: t for a, t in claim["obligations"].items()}
-        owed = {agent: split(text, game) for agent, text in texts.items()}
-        promised = [part for parts in owed.values() for part in parts]
-        profile = Profile(texts, name=profile_name)
-        order, ending = list(map(shield.names.index, claim["order"])), set(claim["ending"])
-    require(claim["basis"] == "tested", "A shield from views can claim no basis but 'tested'.")
-    require(shield.action_counts == tuple(game.action_counts), "It is for other actions.")
-    views = views_of(task, claim["formula"], profile)
-    require(
-        [(view.name, tuple(map(game.agent_index, view.agents))) for view in views]
-        == list(zip(shield.names, shield.agents, strict=True))
-        and sorted(order) == list(range(len(views))),
-        "Its views are not the task's.",
-    )
-    require(
-        claim["projection"] == write_projection(game, views),
-        "It projects states otherwise than the task's views do. Certify it again.",
-    )
-    require(
-        (shield.start(start_states(game)) != LOST).all(),
-        "It does not know one of the start states.",
-    )
-
-    assumed = [
-        p for v in views for text in (v.assumes, v.assumes_earlier) for p in split(text, game)
-    ]
-
-    def monitor_of(text: str) -> Monitor:
-        most = limits.max_monitor_states
-        return Monitor.from_formula(text, labels=game.label_names, max_states=most)
-
-    monitors = {goal: monitor_of(goal) for goal in (*conjuncts, *promised, *assumed)}
-    graphs: dict[Game[Any], JointGraph] = {}
-    for view in views:
-        if view.game not in graphs:
-            # A copy is traced afresh, so nothing that the solver's run left behind is used.
-            with inside(view):
-                graphs[view.game] = explore(copy(view.game), limits=limits)
-    ensured: dict[str, set[int]] = {}
-    for view, table in ((views[i], shield.tables[i]) for i in order):
-        for goal in split(view.assumes, game):
-            require(goal in ensured, f"{view.name} assumes {goal}, which no earlier view ensures.")
-        graph = graphs[view.game]
-        state = _states_of_nodes(view, graph, table)
-        _check_steps(view, graph, table, state)
-        for goal, monitor in monitors.items():
-            if goal not in ensured and view.expresses(goal):
-                seen = _watch(monitor, _truth(view, graph, monitor)[state], table)
-                if seen.any():
-                    ensured[goal] = set(np.flatnonzero(seen.any(axis=1)).tolist())
-        for side, agent in enumerate(view.agents if kind == "local" else ()):
-            if own := [f"({part})" for part in owed.get(agent, ()) if view.expresses(part)]:
-                _check_alone(view, graph, table, state, side, monitor_of(" & ".join(own)))
-    for agent, parts in owed.items() if kind == "local" else ():
-        for part in parts:
-            require(
-                any(agent in view.agents and view.expresses(part) for view in views),
-                f"It is not local: no view of {agent} speaks of {part}.",
-            )
-    for goal in monitors:
-        require(goal in ensured, f"No view ensures {goal}.")
-    if can_end(game):
-        _check_ending({monitors[goal]: ensured[goal] for goal in conjuncts}, ending)
-    _check_common_actions(game, shield)
-    fault = fault_in_play(copy(game), shield, list(monitors.values()))
-    require(fault is None, f"Its views do not cover the game: in random play, {fault}.")
-
-
-def _states_of_nodes(view: View, graph: JointGraph, table: ViewTable) -> np.ndarray:
-    number = {key: i for i, key in enumerate(view.pack(graph.states.astype(np.int32)).tolist())}
-    state = np.array([number.get(key, -1) for key in table.keys.tolist()])
-    require(state.min() >= 0, f"{view.name} has a node for a state that its game lacks.")
-    return state
-
-
-def _check_steps(view: View, graph: JointGraph, table: ViewTable, state: np.ndarray) -> None:
-    """The table lists exactly the steps that the view's game can make under the masks."""
-    playing = graph.kind[state] == EXPANDED
-    require((playing | (graph.kind[state] == TERMINAL)).all(), f"{view.name} is not explored.")
-    allowed = np.ones(table.successors.shape[:2], bool)
-    for agent, actions in enumerate(graph.joint_actions.T):
-        allowed &= table.masks[:, agent, actions]
-    require((allowed.any(axis=1) == playing).all(), f"{view.name} has an empty or stray mask.")
-    require((table.successors[~allowed] == LOST).all(), f"{view.name} lists a forbidden step.")
-    node, joint = np.nonzero(allowed)
-    choice = graph.choice[state[node], joint]
-    require((choice >= 0).all(), f"{view.name} allows an action that is not available.")
-    row = graph.row_start[state[node]] + choice
-    first, end = graph.edge_start[row, None], graph.edge_start[row + 1, None]
-    edges = first + np.arange(table.successors.shape[2])
-    real = np.where(edges < end, graph.successor.take(edges, mode="clip"), -1)
-    listed = np.where(
-        table.successors[node, joint] == LOST, -1, state[table.successors[node, joint]]
-    )
-    require(
-        (edges[:, -1:] >= end - 1).all() and np.array_equal(np.sort(real), np.sort(listed)),
-        f"{view.name} does not list just the steps that its masks allow.",
-    )
-
-
-def _truth(view: View, graph: JointGraph, monitor: Monitor) -> np.ndarray:
-    return graph.valuation([view.labels[label] for label in monitor.labels])
-
-
-def _check_alone(
-    view: View, graph: JointGraph, table: ViewTable, state: np.ndarray, side: int, monitor: Monitor
-) -> None:
-    truth = _truth(view, graph, monitor)
-    memory, node = np.nonzero(_watch(monitor, truth[state], table))
-    pairs, masks = np.column_stack([state[node], memory]), table.masks[node, side]
-    require(
-        len(node) and keeps_alone(graph, judge_of(monitor, truth), side, pairs, masks),
-        f"It is not local: {view.agents[side]} keeps {monitor.formula} only if the others help.",
-    )
-
-
-def _watch(monitor: Monitor, truth: np.ndarray, table: ViewTable) -> np.ndarray:
-    """bool [monitor states, nodes]: the pairs on the table's paths; none if it can reject."""
-    seen = np.zeros((monitor.states, len(table.keys)), bool)
-    if monitor.initial == REJECT:
-        return seen
-    move, letter = judge_of(monitor, truth)
-    before, node = np.zeros(len(table.starts), int), table.starts
-    while len(node):
-        after = move[before, letter[node]]
-        if (after == REJECT).any():
-            return np.zeros_like(seen)
-        fresh = ~seen[after, node]
-        pairs = np.unique(np.ravel_multi_index((after[fresh], node[fresh]), seen.shape))
-        after, node = np.unravel_index(pairs, seen.shape)
-        seen[after, node] = True
-        following = table.successors[node]
-        real = following != LOST
-        before, node = np.broadcast_to(after[:, None, None], real.shape)[real], following[real]
-    return seen
-
-
-def _check_ending(reached: Mapping[Monitor, set[int]], ending: set[str]) -> None:
-    """Wherever an episode ends, one continuation satisfies all conjuncts at once.
-
-    A conjunct whose labels are its own goes on as it likes. If none of the others has memory, they
-    repeat the last step; otherwise they repeat `ending`.
-    """
-    uses = Counter(label for monitor in reached for label in monitor.labels)
-    tied = [monitor for monitor in reached if any(uses[name] > 1 for name in monitor.labels)]
-    if any(monitor.states > 1 for monitor in tied):
-        for monitor in tied:
-            states = reached[monitor]
-            for _ in range(monitor.states):
-                states = {monitor.step(state, ending) for state in states}
-            require(REJECT not in states, "Its conjuncts may contradict each other at the end.")
-
-
-def _check_common_actions(game: Game[Any], shield: SavedViews) -> None:
-    for agent, name in enumerate(game.agents):
-        always = [
-            np.all(table.masks[table.playing, agents.index(agent)], axis=0)
-            for agents, table in zip(shield.agents, shield.tables, strict=True)
-            if agent in agents
-        ]
-        require(
-            len(always) < 2 or np.all(always, axis=0)[: game.action_counts[agent]].any(),
-            f"No action of {name} is in all of its masks, so they may have none in common.",
+        claimed = Claimed(
+            split(claim["formula"], game),
+            {agent: split(text, game) for agent, text in texts.items()},
+            kind == "local",
+            list(map(shield.names.index, claim["order"])),
+            set(claim["ending"]),
         )
+    invariant = invariant_of(saved)
+    require(claim["basis"] in ("proved", "tested"), "A shield from views is proved or tested.")
+    require(claim["basis"] == "tested" or invariant, "It claims to be proved, but holds no proof.")
+    require(
+        (shield.action_counts, shield.projection.fields)
+        == (tuple(game.action_counts), len(game.field_bounds[0])),
+        "It is for other states or actions.",
+    )
+    require(sorted(claimed.order) == list(range(len(shield.names))), "It misorders its views.")
+
+    # What an agent can keep alone is a matter of the views' games, so no proof speaks of it.
+    views = None
+    if invariant is None or claimed.local:
+        views = _written_views(task, saved, shield, Profile(texts, name=name))
+    if views is not None:
+        goals = check_view_games(task.game, views, shield, claimed, limits)
+    else:
+        goals = [
+            Monitor.from_formula(goal, max_states=limits.max_monitor_states)
+            for goal in dict.fromkeys((*claimed.conjuncts, *claimed.promised))
+        ]
+    fault = fault_in_play(game, shield, goals)
+    require(fault is None, f"Its views do not cover the game: in random play, {fault}.")
+    kept = f"Its views keep {claim['formula']}."
+    if invariant is None and views is not None:
+        return (
+            f"{kept} That they cover the game is not proved, but held on "
+            f"{math.prod(play_shape(game)):,} steps of random play."
+        )
+
+    require(can_derive(game), "It has to be proved from the game's step, and this game has none.")
+    if invariant is None:
+        proof = prove_views(game, saved, limits=limits, hint=task.invariant)
+        require(proof.proved, f"Its views are not the task's, nor are they proved. {proof.reason}")
+    else:
+        proof = recheck_views(game, saved, invariant, limits)
+        require(proof.proved, f"It claims to be proved, and is not. {proof.reason}")
+    unchecked = " That each agent could keep its obligation alone was not checked."
+    alone = unchecked if claimed.local and views is None else ""
+    return f"{kept} That was proved from the game's step, for every state.{alone}"
+
+
+def _written_views(
+    task: Task, saved: SavedShield, shield: SavedViews, profile: Profile
+) -> Sequence[View] | None:
+    """The task's views, if they are the shield's and have games of their own."""
+    game = task.game
+    views = views_of(task, saved.claim["formula"], profile) if task.views else ()
+    same = (
+        all(view.game is not None for view in views)
+        and [(view.name, tuple(map(game.agent_index, view.agents))) for view in views]
+        == list(zip(shield.names, shield.agents, strict=True))
+        and saved.claim["projection"] == write_projection(game, views)
+    )
+    return views if same else None

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
 
 from shieldwall.errors import InputError
 from shieldwall.experiments.folder import EXACT, Exact, RunFolder, write_stored
@@ -22,7 +21,7 @@ def evaluate_runs(
             if experiment is None or experiment.plan.setup != run.record.setup:
                 experiment = reopen(run, task, limits)
             sure = require_rules(run, experiment.task, OWN_TASK)
-            own_terms = sure and asdict(experiment.plan.limits) == run.record.limits
+            own_terms = sure and experiment.plan.limits == Limits.from_keywords(run.record.limits)
             results.append(experiment.open(run).exact())
             old, new = _known(None), _known(results[-1])
             with suppress(InputError):  # a damaged file holds nothing

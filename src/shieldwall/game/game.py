@@ -125,6 +125,18 @@ class Game(ABC, Generic[State]):
             drawn = draw_weighted(key, self._checked_weights(state, actions))
         return jax.tree.map(lambda outcomes: jnp.asarray(outcomes)[drawn], self.chances())
 
+    def chance_bounds(self) -> tuple[Any, Any] | None:
+        """For proofs, if the outcomes are too many to list: the least and greatest of each part."""
+        return None
+
+    def possible_chance(self, state: State, actions: Array, chance: Any) -> Bool[Array, ""]:
+        """True of every outcome that can happen here. It may be true of others in the bounds."""
+        return jnp.ones((), bool)
+
+    def possible_start(self, state: State) -> Bool[Array, ""] | None:
+        """For proofs, if `sample_start` draws more than `starts` lists: true of all it can draw."""
+        return None
+
     def sample_start(self, key: Array) -> State:
         """One start state, drawn by its weight."""
         states, weights = self.starts()

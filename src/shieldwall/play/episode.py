@@ -88,12 +88,16 @@ class ShieldedGame(eqx.Module):
         return self.opponents.scripted if self.opponents else (False,) * len(self.game.agents)
 
     def reset(self, key: Array, profile: Any = 0) -> Episode:
-        return self.begin(self.game.sample_start(key), profile)
+        state = self.game.sample_start(key)
+        return self._episode(state, self.shield.start(state, profile))
 
     def begin(self, state: Any, profile: Any = 0) -> Episode:
-        """An episode that starts in `state`."""
+        """An episode that starts in `state`. It has `failed` if the shield does not hold there."""
+        return self._episode(state, self.shield.resume(state, profile))
+
+    def _episode(self, state: Any, memory: Any) -> Episode:
         watched = watch(self.game, self.monitor, self.monitor.initial, state)
-        return Episode(state, jnp.int32(0), self.shield.start(state, profile), watched)
+        return Episode(state, jnp.int32(0), memory, watched)
 
     def observe(self, episode: Episode) -> Float[Array, "agents features"]:
         """The game's observations, followed by the shield's features."""

@@ -80,6 +80,9 @@ class Shield(eqx.Module):
     def start(self, state: Any, profile: Any = 0) -> Any:
         return self.layout.start(self._reading(state), profile, JAX)
 
+    def resume(self, state: Any, profile: Any = 0) -> Any:
+        return self.layout.resume(self._reading(state), profile, JAX)
+
     def allowed(self, memory: Any, state: Any) -> Bool[Array, "agents actions"]:
         return self.layout.allowed(memory, self._reading(state), JAX)
 

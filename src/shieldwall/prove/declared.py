@@ -16,21 +16,21 @@ _EPISODES, _STEPS = 512, 32
 
 def check_declared(game: Game[Any]) -> None:
     """A proof takes `possible_start`, `chance_bounds` and `possible_chance` on trust."""
-    keys = jax.random.split(jax.random.key(0), _EPISODES)
+    seeds = np.arange(_EPISODES, dtype=np.uint32)
     with compiling(), users_code("Trying out the game's possible starts and outcomes of chance"):
-        if hasattr(game, "possible_start"):
-            _check_starts(game, keys)
-        if (bounds := getattr(game, "chance_bounds", lambda: None)()) is not None:
-            _check_chance(game, bounds, keys)
+        if game.overrides_rule("possible_start"):
+            _check_starts(game, seeds)
+        if (bounds := game.chance_bounds()) is not None:
+            _check_chance(game, bounds, seeds)
 
 
-def _check_starts(game: Any, keys: Any) -> None:
-    def judged(keys: Any, listed: Any) -> tuple[Any, Any]:
-        drawn = jax.vmap(lambda key: flatten(game.sample_start(key)))(keys)
+def _check_starts(game: Any, seeds: Any) -> None:
+    def judged(seeds: Any, listed: Any) -> tuple[Any, Any]:
+        drawn = jax.vmap(lambda seed: flatten(game.sample_start(jax.random.key(seed))))(seeds)
         rows = jnp.concatenate([listed, drawn])
         return rows, jax.vmap(lambda row: game.possible_start(game.unflatten(row)))(rows)
 
-    rows, possible = jax.jit(judged)(keys, start_states(game))
+    rows, possible = jax.jit(judged)(seeds, start_states(game))
     if possible is not None and not np.all(possible):
         raise InputError(
             f"The game can start in the state {rows[np.argmin(possible)].tolist()}, of which its "
@@ -38,7 +38,7 @@ def _check_starts(game: Any, keys: Any) -> None:
         )
 
 
-def _check_chance(game: Any, bounds: Any, keys: Any) -> None:
+def _check_chance(game: Any, bounds: Any, seeds: Any) -> None:
     def advance(carry: tuple[Any, Any], key: Any) -> tuple[tuple[Any, Any], tuple[Any, ...]]:
         state, over = game.unflatten(carry[0]), carry[1]
         acting, drawing = jax.random.split(key)
@@ -49,17 +49,17 @@ def _check_chance(game: Any, bounds: Any, keys: Any) -> None:
             lambda x, low, high: jnp.all((x >= low) & (x <= high)), chance, *bounds
         )
         declared = jnp.all(jnp.array(jax.tree.leaves(inside)))
-        if hasattr(game, "possible_chance"):
-            declared &= game.possible_chance(state, actions, chance)
+        declared &= jnp.all(game.possible_chance(state, actions, chance))
         over |= game.terminal(state)
         after = flatten(game.step(state, actions, chance)[0])
         return (after, over), (declared | over, carry[0], chance)
 
-    def episode(key: Any) -> Any:
-        start = flatten(game.sample_start(key)), jnp.zeros((), bool)
+    def episode(seed: Any) -> Any:
+        starting, key = jax.random.split(jax.random.key(seed))
+        start = flatten(game.sample_start(starting)), jnp.zeros((), bool)
         return jax.lax.scan(advance, start, jax.random.split(key, _STEPS))[1]
 
-    declared, states, chances = jax.jit(jax.vmap(episode))(keys)
+    declared, states, chances = jax.jit(jax.vmap(episode))(seeds)
     for episode_number, time in np.argwhere(~np.asarray(declared))[:1]:
         at = episode_number, time
         chance = jax.tree.map(lambda leaf, at=at: leaf[at].tolist(), chances)

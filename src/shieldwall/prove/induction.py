@@ -14,6 +14,7 @@ from shieldwall.errors import LimitError
 from shieldwall.game.circuit.game import GameCircuit
 from shieldwall.game.circuit.sat import Model, UndecidedError
 from shieldwall.game.circuit.terms import UntranslatableError
+from shieldwall.game.dtypes import is_ours
 from shieldwall.game.game import Game
 from shieldwall.graph.trace import Counterexample, TraceStep
 from shieldwall.limits import DEFAULT_LIMITS, Limits
@@ -22,7 +23,7 @@ from shieldwall.prove import unrolling
 from shieldwall.prove.declared import check_declared
 from shieldwall.prove.facts import MAX_ROWS, Fact, Guesser
 from shieldwall.prove.obligations import Obligation, Obligations
-from shieldwall.prove.questions import Questions, places
+from shieldwall.prove.questions import places
 from shieldwall.prove.runs import Runs, refutes
 from shieldwall.prove.system import Claim, Role, System, Trace, bounds_of, open_bits
 from shieldwall.runtime.invariant import Invariant
@@ -143,12 +144,12 @@ def _outcome(
                 done[0] = share
                 show(100 * share)
 
-            system = System(rules)
+            system = System(rules, deadline, lambda: report(done[0]))
             describe(system)
             system.close()
-            questions = Questions(system, deadline, lambda: report(done[0]))
-            invariant = attempt(Obligations(system, questions), report)
-        check_declared(rules.game)
+            invariant = attempt(Obligations(system), report)
+        if not is_ours(type(rules.game)):
+            check_declared(rules.game)
         return Proof(invariant, notes=tuple(notes))
     except _FailedError as failure:
         faults, real = failure.args
@@ -197,7 +198,7 @@ class _Search:
 
     @cached_property
     def _runs(self) -> Runs:
-        runs = Runs(self._system, self._questions.tick)
+        runs = Runs(self._system)
         runs.play()
         return runs
 
@@ -237,7 +238,7 @@ class _Search:
                     self._give_up(witness)
                     return
                 if rounds > _ROUNDS or not self._strengthen(obligation, model, settled=False):
-                    unrolling.search(self._system, self._questions, self._runs, witness)
+                    unrolling.search(self._system, self._runs, witness)
                     self._give_up(witness)
                     return
 
@@ -256,7 +257,7 @@ class _Search:
             raise _FailedError([trace], False)
         self._replace(claim, None)
         state = trace.values[-1, : self._system.fields].tolist()
-        if not any(claim.cause in note for note in self._notes):
+        if claim.cause and not any(claim.cause in note for note in self._notes):
             self._notes.append(
                 f"After {len(trace.actions)} steps of a real run, {claim.cause} in the state "
                 f"{state}. The proof went on without it."
@@ -308,7 +309,7 @@ class _Search:
     def _settle_fact(self, fact: Fact) -> None:
         obligations = self._obligations
         while True:
-            self._questions.tick()
+            self._system.tick()
             found = next(obligations.failures(fact.claim), None)
             if found and fact.settled and self._strengthen(*found, settled=True):
                 continue

@@ -29,7 +29,8 @@ class Obligation(NamedTuple):
 
 
 class Obligations:
-    def __init__(self, system: System, questions: Questions) -> None:
+    def __init__(self, system: System) -> None:
+        questions = Questions(system)
         self.system, self.questions = system, questions
         self.claims: list[Claim] = []
         self.inductive: set[Claim] = set()

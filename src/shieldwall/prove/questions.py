@@ -1,12 +1,11 @@
 """SAT questions that stay local: a hypothesis is encoded only once a model breaks it."""
 
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from shieldwall.game.circuit.gates import FALSE
-from shieldwall.game.circuit.sat import Model, Solver, UndecidedError
+from shieldwall.game.circuit.sat import Model, Solver
 from shieldwall.prove.system import Claim, System
 
 # The most hypotheses that one model brings in.
@@ -21,24 +20,15 @@ class Questions:
         scope_asked: The scope of the last question, with its hypotheses.
     """
 
-    def __init__(self, system: System, deadline: float, tick: Callable[[], object]) -> None:
-        self._circuit, self._deadline, self._tick = system.circuit, deadline, tick
+    def __init__(self, system: System) -> None:
+        self._system, self._circuit = system, system.circuit
         unknowns = [*system.variables, *system.actions.words()]
         self._scopes = {bit >> 1: 1 << k for k, word in enumerate(unknowns) for bit in word.bits}
         self._scopes[0], self._others = 0, 1 << len(unknowns)
-        self._solver, self._scope = self.solver(), 0
+        self._solver, self._scope = self._system.solver(), 0
         self._helped: dict[int, list[int]] = {}
         self.core: list[int] = []
         self.scope_asked = 0
-
-    def solver(self) -> Solver:
-        return Solver(self._circuit, deadline=self._deadline, tick=self._tick)
-
-    def tick(self) -> None:
-        """For work outside the solver."""
-        self._tick()
-        if time.monotonic() > self._deadline:
-            raise UndecidedError("The proof reached its time limit.")
 
     def scope(self, literal: int) -> int:
         scopes, gates = self._scopes, self._circuit.gates
@@ -78,7 +68,7 @@ class Questions:
         shared = sum(node in known for node in cone)
         alike = 2 * shared > len(cone) and len(known) < 20 * len(cone)
         if not alike and self.scope(fault) != self._scope:
-            self._solver = self.solver()
+            self._solver = self._system.solver()
         self._scope = self.scope(fault)
         return self._solver
 

@@ -31,8 +31,8 @@ class Runs:
         broken: For each claim that a run has broken, the first such run.
     """
 
-    def __init__(self, system: System, tick: Callable[[], object]) -> None:
-        self._system, self._game, self._tick = system, system.game, tick
+    def __init__(self, system: System) -> None:
+        self._system, self._game = system, system.game
         self._rng = np.random.default_rng(0)
         self._claims = list(system.claims)
         self.broken: dict[Claim, Trace] = {}
@@ -117,7 +117,7 @@ class Runs:
         chosen = rng.choice(fresh, _WALKERS)
         number, values, masks, actions = (part[chosen] for part in starts)
         for _ in range(min(max(2 * self._game.max_steps, 200), 2000)):
-            self._tick()
+            self._system.tick()
             actions = draw_persistent(masks, actions, rng)
             states = self._sampler.step(values[:, :fields].astype(np.int32), actions, rng).states
             values, kept = self._move(values, actions, states)

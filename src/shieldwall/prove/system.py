@@ -1,5 +1,7 @@
 """A game under a shield as one transition system, with what is claimed of it."""
 
+import math
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -12,6 +14,7 @@ from numpy.typing import ArrayLike
 from shieldwall.game.circuit import words
 from shieldwall.game.circuit.game import GameCircuit, SymbolicState
 from shieldwall.game.circuit.gates import TRUE
+from shieldwall.game.circuit.sat import Solver, UndecidedError
 from shieldwall.game.circuit.symbolic import Symbolic
 from shieldwall.game.circuit.words import Word
 
@@ -73,7 +76,13 @@ class System:
         labels: The labels to show in a trace.
     """
 
-    def __init__(self, rules: GameCircuit) -> None:
+    def __init__(
+        self,
+        rules: GameCircuit,
+        deadline: float = math.inf,
+        tick: Callable[[], object] = lambda: None,
+    ) -> None:
+        self._deadline, self._tick = deadline, tick
         self.rules, self.circuit, self.game = rules, rules.circuit, rules.game
         self.step = rules.any_step
         self.state, self.actions = self.step.before, self.step.actions
@@ -84,6 +93,15 @@ class System:
         self.labels: list[str] = []
         self._updates: dict[int, tuple[Word, Word]] = {}
         self._rows: list[list[list[int]]] = [[] for _ in self.game.agents]
+
+    def solver(self) -> Solver:
+        return Solver(self.circuit, deadline=self._deadline, tick=self._tick)
+
+    def tick(self) -> None:
+        """For long work outside a solver: shows progress, and stops at the time limit."""
+        self._tick()
+        if time.monotonic() > self._deadline:
+            raise UndecidedError("The proof reached its time limit.")
 
     def memory(self, low: int, high: int) -> Word:
         """A new variable, which needs an `update`."""
@@ -112,7 +130,8 @@ class System:
     def goal(self, body: int, cause: str, **more: Any) -> None:
         self.claims.append(Claim(Role.GOAL, int(body), cause, **more))
 
-    def lemma(self, body: int, cause: str) -> None:
+    def lemma(self, body: int, cause: str = "") -> None:
+        """Without a `cause`, nobody is told if it cannot be proved."""
         self.claims.append(Claim(Role.LEMMA, int(body), cause))
 
     def stepped(self, literals: ArrayLike) -> np.ndarray:

@@ -5,7 +5,6 @@ import numpy as np
 from shieldwall.game.circuit import tables, words
 from shieldwall.game.circuit.gates import FALSE
 from shieldwall.game.circuit.sat import UndecidedError
-from shieldwall.prove.questions import Questions
 from shieldwall.prove.runs import Runs
 from shieldwall.prove.system import System, Trace, open_bits, rewired
 
@@ -14,9 +13,9 @@ _MAX_DEPTH, _MAX_GATES, _CONFLICTS = 64, 150_000, 8_000
 _NEAREST = 64
 
 
-def search(system: System, questions: Questions, runs: Runs, witness: Trace) -> None:
+def search(system: System, runs: Runs, witness: Trace) -> None:
     """Look for a run that breaks the witness's claim, and have `runs` confirm it."""
-    c, claim, solver = system.circuit, witness.claim, questions.solver()
+    c, claim, solver = system.circuit, witness.claim, system.solver()
     seen, numbers = np.unique(runs.seen, axis=0, return_index=True)
     spans = np.array([word.high - word.low + 1 for word in system.variables])
     nearest = np.argsort((abs(seen - witness.values[0]) / spans).sum(axis=1))[:_NEAREST]
@@ -40,7 +39,7 @@ def search(system: System, questions: Questions, runs: Runs, witness: Trace) -> 
             try:
                 model = solver.solve([origin, broken], _CONFLICTS)
             except UndecidedError:
-                questions.tick()
+                system.tick()
                 origins.remove(origin)
                 continue
             if model is None:

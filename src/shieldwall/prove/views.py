@@ -1,31 +1,32 @@
 """A saved shield from views as a system. It is read from the file and the game alone."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from shieldwall.game.circuit import tables, words
+from shieldwall.game.circuit.gates import TRUE
 from shieldwall.game.circuit.words import Word
 from shieldwall.game.game import Game
 from shieldwall.limits import DEFAULT_LIMITS, Limits
-from shieldwall.logic.monitor import REJECT, Monitor
+from shieldwall.logic.monitor import Monitor
 from shieldwall.logic.syntax import conjuncts
 from shieldwall.prove.cuts import Cut
 from shieldwall.prove.digits import Digits, digits_of
 from shieldwall.prove.formulas import keep, watch
 from shieldwall.prove.induction import Proof, prove, recheck
+from shieldwall.prove.letters import letters_of, safe_memory
 from shieldwall.prove.system import Claim, Role, System, rewired
 from shieldwall.runtime.invariant import Invariant
 from shieldwall.runtime.saved import SavedShield, well_formed
-from shieldwall.runtime.views import LOST, SavedViews, ViewTable
-
-# For each view, what it holds of some true labels in each node of its table.
-Truth = Sequence[Mapping[str, np.ndarray]]
+from shieldwall.runtime.view_tables import LOST, SavedViews, ViewTable
 
 # The widest cut whose every value is tried, and how many cases are simulated at once.
 _MAX_CUT, _BATCH = 8, 2**17
+# How many views are asked whether they keep a monitor that has memory.
+_TRIED = 3
 
 
 def prove_views(
@@ -34,22 +35,18 @@ def prove_views(
     *,
     limits: Limits = DEFAULT_LIMITS,
     hint: Callable[[Any], Any] | None = None,
-    truth: Truth = (),
 ) -> Proof:
-    """Prove that the views foresee every step, and keep the formula and the obligations.
-
-    `truth` is not trusted. It suggests how the monitors' memory relates to the nodes.
-    """
-    return prove(game, partial(_describe, saved, limits, truth), limits=limits, hint=hint)
+    """Prove that the views foresee every step, and keep the formula and the obligations."""
+    return prove(game, partial(_describe, saved, limits, True), limits=limits, hint=hint)
 
 
 def recheck_views(
     game: Game[Any], saved: SavedShield, invariant: Invariant, limits: Limits = DEFAULT_LIMITS
 ) -> Proof:
-    return recheck(game, partial(_describe, saved, limits, ()), invariant, limits=limits)
+    return recheck(game, partial(_describe, saved, limits, False), invariant, limits=limits)
 
 
-def _describe(saved: SavedShield, limits: Limits, truth: Truth, system: System) -> None:
+def _describe(saved: SavedShield, limits: Limits, guessing: bool, system: System) -> None:
     """The memory is each view's variant, and then the state of each monitor that has several."""
     shield, claim, names = SavedViews.read(saved), saved.claim, system.game.label_names
 
@@ -66,9 +63,10 @@ def _describe(saved: SavedShield, limits: Limits, truth: Truth, system: System) 
     watches = keep(system, formula, ending)
     watches |= {m: watch(system, m) for m in dict.fromkeys(promised) if m not in watches}
     for monitor, (before, _) in watches.items():
-        for view, held in zip(views, truth, strict=False):
-            if monitor.states > 1 and held.keys() >= set(monitor.labels):
-                view.suggest(monitor, before, held)
+        if guessing and not before.fixed:
+            labels = list(map(system.state.label, monitor.labels))
+            nearest = sorted(views, key=lambda view: view.distance(labels))[:_TRIED]
+            any(view.suggest(monitor, before, labels) for view in nearest)
 
 
 class _View:
@@ -156,26 +154,34 @@ class _View:
             doubtful[part] &= ~(digits.pack(reached)[..., None] == keys[:, None]).any(2).all(1)
         return doubtful
 
-    def suggest(self, monitor: Monitor, before: Word, truth: Mapping[str, np.ndarray]) -> None:
-        """Add the lemma that the monitor is in a state from which the view keeps it alive."""
-        table, count = self._table, len(self._table.keys)
-        letters = np.array([truth[label] for label in monitor.labels], bool).reshape(-1, count).T
-        after, successors = monitor.table(letters), table.successors.reshape(count, -1)
-        # The added last column is for LOST, which is -1.
-        safe = np.c_[after != REJECT, np.ones(monitor.states, bool)]
-        while True:
-            onward = np.array([own[successors].all(axis=1) for own in safe])
-            lost = safe[:, :-1] & ~onward[after, np.arange(count)]
-            if not lost.any():
-                break
-            safe[:, :-1] &= ~lost
-        if safe[0, table.starts].all():
-            state, node = np.nonzero(safe[:, :-1])
-            rows = np.c_[state, self._nodes[node]]
-            self._system.lemma(
-                tables.member(self._system.circuit, [before, *self._node], rows),
-                f"the view {self._name!r} loses track of {monitor.formula}",
-            )
+    def distance(self, labels: Sequence[int]) -> tuple[int, int]:
+        """How many of the labels the view does not read at all, and how many it cannot tell."""
+        c, system = self._system.circuit, self._system
+        read = set(c.support([bit for word in self._key for bit in word.bits]))
+        if unread := sum(label > TRUE and read.isdisjoint(c.support(label)) for label in labels):
+            return unread, len(labels)
+        solver = system.solver()
+        solver.require(*map(partial(words.equal, c), self._key, self._next_key))
+        others = c.substitute(
+            labels, words.replacing(system.state.fields, system.next_state.fields)
+        )
+        pairs = zip(labels, others.tolist(), strict=True)
+        return 0, sum(solver.solve([label, other ^ 1]) is not None for label, other in pairs)
+
+    def suggest(self, monitor: Monitor, before: Word, labels: Sequence[int]) -> bool:
+        """Add the lemma that the monitor is in a state from which the view keeps it, if it does."""
+        system, table = self._system, self._table
+        safe = safe_memory(
+            table, monitor, *letters_of(system.solver(), self._key, self._keys, labels)
+        )
+        if not safe[0, table.starts].all():
+            return False
+        state, node = np.nonzero(safe)
+        lemma = tables.member(
+            system.circuit, [before, *self._node], np.c_[state, self._nodes[node]]
+        )
+        system.lemma(lemma)
+        return True
 
 
 def _found(table: ViewTable, candidates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -36,6 +36,7 @@ class Invariant(NamedTuple):
         if (
             not low.dtype == high.dtype == np.int64
             or not low.shape == high.shape == (low.size,)
+            or not ((low >= -(2**31)) & (low <= high) & (high < 2**31)).all()
             or lemmas.outputs.ndim != 1
             or lemmas.inputs != sum(_widths(low, high))
         ):
@@ -50,9 +51,15 @@ def _widths(low: np.ndarray, high: np.ndarray) -> list[int]:
     ]
 
 
-def bits(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """bool [samples, bits]: of each variable, lowest first, the bits that its bounds leave open."""
-    widths = np.array(_widths(low, high), int)
+def places(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each variable, lowest first, the bits that its bounds leave open: whose, and which."""
+    widths = np.array(_widths(low, high), np.int32)
     variable = np.repeat(np.arange(len(widths)), widths)
     place = np.arange(len(variable)) - (widths.cumsum() - widths)[variable]
+    return variable.astype(np.int32), place.astype(np.int32)
+
+
+def bits(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """bool [samples, bits], for `values` [samples, variables]."""
+    variable, place = places(low, high)
     return np.asarray(values[:, variable] >> place & 1 == 1)

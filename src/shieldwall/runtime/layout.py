@@ -45,6 +45,8 @@ class Layout(ABC):
     Attributes:
         checker: A function of (task, saved shield, limits) that gives a `Verdict`, or its
             "module:name", which only `check` imports.
+        mover: If its shields can fit a task with other parameters, the "module:name" of a function
+            of (task, saved shield, limits) that proves one anew, and gives it as it is then saved.
         fields: The length of the states that it reads, or None if it reads none.
         feature_count: The width of `features`.
         central: Whether only `allowed_joint` is safe to choose from, and `allowed` is not.
@@ -60,6 +62,7 @@ class Layout(ABC):
     """
 
     checker: ClassVar[Any]
+    mover: ClassVar[str | None] = None
 
     action_counts: Vector
     fields: int | None = None
@@ -102,6 +105,10 @@ class Layout(ABC):
     @abstractmethod
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Any:
         """The memory at the start of an episode."""
+
+    def resume(self, reading: Reading, profile: Any, xp: Arrays) -> Any:
+        """`start`, for a state that need not be one of the game's start states."""
+        return self.start(reading, profile, xp)
 
     @abstractmethod
     def allowed(self, memory: Any, reading: Reading, xp: Arrays) -> Any:

@@ -46,7 +46,7 @@ class Stepper:
         if any(not -(2**31) <= number < 2**31 for number in reading.state or ()):
             raise ShieldError("That is outside what the shield covers: it reads 32-bit numbers.")
         if before is None:
-            memory = layout.start(reading, 0, NUMPY)
+            memory = layout.resume(reading, 0, NUMPY)
         else:
             memory = layout.advance(before.memory, np.array(executed, np.int32), reading, NUMPY)
         if layout.failed(memory, NUMPY):

@@ -1,24 +1,22 @@
-"""Shields from views: their saved form, and their stepping rule."""
+"""The stepping rule of a shield from views."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from functools import cached_property
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
 
-from shieldwall.runtime.actions import existing_actions
 from shieldwall.runtime.arrays import Arrays
 from shieldwall.runtime.form import AGENTS, array_misfit, claim_misfit
+from shieldwall.runtime.invariant import Invariant
 from shieldwall.runtime.layout import Layout, Reading
-from shieldwall.runtime.projection import Projection
+from shieldwall.runtime.netlist import Netlist
+from shieldwall.runtime.resumption import Resumption
 from shieldwall.runtime.saved import SavedShield, well_formed
+from shieldwall.runtime.view_tables import LOST, SavedViews, ViewTable
 
-# The node of a view that has met a step it did not foresee. No step leads out of it.
-LOST = -1
-# Every view's node once they have left an agent no action. No step leads out of it either.
-_STUCK = -2
+# Every view's node once they have left an agent no action, or outside a proved shield's invariant.
+_STUCK, _OUTSIDE = -2, -3
+_INVARIANT = "invariant_"
 _CLAIM = {
     "views": [{"name": str, "agents": AGENTS, "table": int}],
     "order": [str],
@@ -27,141 +25,18 @@ _CLAIM = {
 }
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ViewTable:
-    """The shield of one view, as an automaton that lists every step it foresees.
-
-    A node stands for a state of the view and the states of its monitors.
-
-    Attributes:
-        keys: int32 [nodes]: the key of each node's state.
-        starts: int32 [starts]: the nodes in which an episode may begin.
-        masks: bool [nodes, the view's agents, actions]; all false where the view ends.
-        successors: int32 [nodes, joint actions of those agents, width], padded with `LOST`.
-    """
-
-    keys: np.ndarray
-    starts: np.ndarray
-    masks: np.ndarray
-    successors: np.ndarray
-
-    @cached_property
-    def playing(self) -> np.ndarray:
-        """bool [nodes]: where the view has not ended."""
-        return np.all(np.any(self.masks, axis=2), axis=1)
-
-    @cached_property
-    def variants(self) -> np.ndarray:
-        """[nodes]: how many earlier nodes have the same key."""
-        order = np.argsort(self.keys, kind="stable")
-        keys, variants = self.keys[order], np.empty(len(order), np.int32)
-        variants[order] = np.arange(len(order)) - np.searchsorted(keys, keys)
-        return variants
-
-    def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
-        return {prefix + field.name: getattr(self, field.name) for field in fields(self)}
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str) -> "ViewTable":
-        """The inverse of `to_arrays`. Every index is checked: JAX would clamp a bad one."""
-        table = cls(**{field.name: arrays[prefix + field.name] for field in fields(cls)})
-        nodes = len(table.keys)
-        for name, axes, low, end in (
-            ("keys", 1, 0, 2**31),
-            ("starts", 1, 0, nodes),
-            ("successors", 3, LOST, nodes),
-        ):
-            array = getattr(table, name)
-            if array.dtype != np.int32 or array.ndim != axes or not array.size:
-                raise ValueError(f"its {name} have the wrong type or shape")
-            if array.min() < low or array.max() >= end:
-                raise ValueError(f"its {name} are out of range")
-        if table.masks.dtype != bool or not len(table.masks) == len(table.successors) == nodes:
-            raise ValueError("its masks have the wrong type or shape")
-        return table
+def with_invariant(saved: SavedShield, invariant: Invariant) -> SavedShield:
+    """The shield, once it is proved."""
+    arrays = {**saved.arrays, **invariant.to_arrays(_INVARIANT)}
+    return replace(saved, claim={**saved.claim, "basis": "proved"}, arrays=arrays)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class SavedViews:
-    """All the views of a shield, stepped side by side. Views that are alike share a table.
-
-    The methods take any leading axes, and numpy or, with `xp=jax.numpy`, JAX arrays. `nodes` is
-    int32 [..., views], and `states` int32 [..., fields].
-
-    Attributes:
-        names: What each view is called.
-        agents: The indices of each view's agents in the team.
-        tables: Each view's table.
-    """
-
-    action_counts: tuple[int, ...]
-    projection: Projection
-    names: tuple[str, ...]
-    agents: tuple[tuple[int, ...], ...]
-    tables: tuple[ViewTable, ...]
-
-    @classmethod
-    def read(cls, saved: SavedShield) -> "SavedViews":
-        with well_formed():
-            claim = saved.claim
-            listed, counts = claim["views"], tuple(claim["action_counts"])
-            distinct = {
-                number: ViewTable.from_arrays(saved.arrays, f"view_{number}_")
-                for number in {view["table"] for view in listed}
-            }
-            views = cls(
-                action_counts=counts,
-                projection=Projection(**claim["projection"]),
-                names=tuple(view["name"] for view in listed),
-                agents=tuple(tuple(map(claim["agents"].index, v["agents"])) for v in listed),
-                tables=tuple(distinct[view["table"]] for view in listed),
-            )
-            if not listed or len(views.projection.outputs) != len(listed):
-                raise ValueError("its projection does not fit its views")
-            for agents, table in zip(views.agents, views.tables, strict=True):
-                joint = math.prod(counts[agent] for agent in agents)
-                shape = (*table.masks.shape[1:], table.successors.shape[1])
-                if shape != (len(agents), max(counts), joint):
-                    raise ValueError("a view's table does not fit its agents")
-        return views
-
-    def start(self, states: Any, xp: Any = np) -> Any:
-        keys = self.projection.keys(states, xp)
-        found = [
-            _find(table, table.starts, keys[..., view], xp)
-            for view, table in enumerate(self.tables)
-        ]
-        return xp.stack(found, axis=-1)
-
-    def advance(self, nodes: Any, executed: Any, states: Any, xp: Any = np) -> Any:
-        """The nodes after the actions `executed` [..., agents] led to `states`."""
-        keys, found = self.projection.keys(states, xp), []
-        for view, (agents, table) in enumerate(zip(self.agents, self.tables, strict=True)):
-            known, joint = nodes[..., view] > LOST, 0
-            for agent in agents:
-                action, count = executed[..., agent], self.action_counts[agent]
-                known = known & (action >= 0) & (action < count)
-                joint = joint * count + action
-            foreseen = xp.asarray(table.successors)[nodes[..., view] * known, joint * known]
-            found.append(xp.where(known, _find(table, foreseen, keys[..., view], xp), LOST))
-        return xp.stack(found, axis=-1)
-
-    def masks(self, nodes: Any, xp: Any = np) -> Any:
-        """bool [..., agents, actions]: for each agent, what all of its views allow."""
-        existing = existing_actions(self.action_counts)
-        masks = [xp.broadcast_to(own, (*nodes.shape[:-1], len(own))) for own in existing]
-        for view, (agents, table) in enumerate(zip(self.agents, self.tables, strict=True)):
-            node = nodes[..., view]
-            box = xp.asarray(table.masks)[xp.maximum(node, 0)] & (node[..., None, None] > LOST)
-            for side, agent in enumerate(agents):
-                masks[agent] = masks[agent] & box[..., side, :]
-        return xp.stack(masks, axis=-2)
-
-
-def _find(table: ViewTable, candidates: Any, key: Any, xp: Any) -> Any:
-    """The node among `candidates` [..., width] whose state has `key`, or `LOST`."""
-    fits = xp.asarray(table.keys)[candidates] == key[..., None]
-    return xp.where(fits, candidates, LOST).max(axis=-1)
+def invariant_of(saved: SavedShield) -> Invariant | None:
+    """A shield has one just if it claims to be proved."""
+    if saved.claim["basis"] != "proved" or _INVARIANT + "low" not in saved.arrays:
+        return None
+    with well_formed():
+        return Invariant.from_arrays(saved.arrays, _INVARIANT)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -174,11 +49,19 @@ class ViewLayout(Layout):
     checker = "shieldwall.check.views:check_views"
 
     views: SavedViews
+    resumption: Resumption | None = None
 
     @classmethod
     def read(cls, saved: SavedShield) -> Self:
-        views = SavedViews.read(saved)
-        return cls(action_counts=views.action_counts, fields=views.projection.fields, views=views)
+        views, invariant = SavedViews.read(saved), invariant_of(saved)
+        with well_formed():
+            resumption = None if invariant is None else Resumption.of(views, invariant)
+        return cls(
+            action_counts=views.action_counts,
+            fields=views.projection.fields,
+            views=views,
+            resumption=resumption,
+        )
 
     @classmethod
     def misfit(cls, saved: SavedShield) -> str | None:
@@ -186,11 +69,21 @@ class ViewLayout(Layout):
             return fault
         views, parts = saved.claim["views"], fields(ViewTable)
         names = [f"view_{view['table']}_{part.name}" for view in views for part in parts]
+        if saved.claim["basis"] == "proved":
+            names += [_INVARIANT + name for name in ("low", "high", *Netlist._fields)]
         return array_misfit(saved, names, named=False)
 
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Any:
         nodes = self.views.start(xp.asarray(reading.state, np.int32), xp)
         return self._playable(nodes, reading, xp)
+
+    def resume(self, reading: Reading, profile: Any, xp: Arrays) -> Any:
+        if self.resumption is None:
+            return self.start(reading, profile, xp)
+        state = xp.asarray(reading.state, np.int32)
+        nodes, variants = self.resumption.nodes(self.views.projection.keys(state, xp), xp)
+        inside = self.resumption.holds(state, variants, xp) & (nodes != LOST).all()
+        return self._playable(xp.where(inside, nodes, _OUTSIDE), reading, xp)
 
     def advance(self, memory: Any, executed: Any, reading: Reading, xp: Arrays) -> Any:
         nodes = self.views.advance(memory, executed, xp.asarray(reading.state, np.int32), xp)
@@ -225,6 +118,8 @@ class ViewLayout(Layout):
         return None
 
     def failure(self, before: Any, after: Any) -> str:
+        if after.min() == _OUTSIDE:
+            return "That is outside the states from which the shield is proved to hold."
         if after.min() == _STUCK:
             return "The views leave an agent no action. Run `shieldwall check` on it."
         what = "start state" if before is None else "step"

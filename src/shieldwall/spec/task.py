@@ -28,6 +28,8 @@ class Task:
             integer weights over that agent's actions.
         views: A function of (formula, profile) that gives the views to certify them with, for
             games too large to list.
+        invariant: A JAX function of the state whose every Boolean holds wherever shielded play can
+            lead. Proofs from the game's step may use it, once they have proved it.
         training: Learner settings that suit this task better than the general defaults.
         steps: How long to train by default, if the task needs more than most.
         name: How the task was asked for.
@@ -42,12 +44,17 @@ class Task:
     unsafe: Mapping[str, str] = field(default_factory=dict)
     opponents: Mapping[str, Callable[[Any, int], Any]] = field(default_factory=dict)
     views: Callable[[str, Profile], Sequence[Any]] | None = None
+    invariant: Callable[[Any], Any] | None = None
     training: Mapping[str, Any] = field(default_factory=dict)
     steps: int | None = None
     name: str = "custom"
     parameters: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if self.invariant is not None and not callable(self.invariant):
+            raise InputError(
+                f"The task's invariant must be a function of the state, not {self.invariant!r}."
+            )
         for name in ("alphabets", "unsafe"):
             given = getattr(self, name)
             if list(given) != (agents := list(map(self.game.agent_named, given))):

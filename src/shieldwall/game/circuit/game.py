@@ -19,6 +19,7 @@ from shieldwall.game.circuit.symbolic import Symbolic, call
 from shieldwall.game.circuit.terms import Site, Term
 from shieldwall.game.circuit.words import Word
 from shieldwall.game.game import Game, flatten
+from shieldwall.game.sampling import start_states
 from shieldwall.logic.monitor import Monitor
 
 # The most chance outcomes that are taken from a list.
@@ -67,9 +68,7 @@ class GameCircuit:
         c, game = self.circuit, self.game
         if (bounds := self._chance_bounds) is not None:
             chance = jax.tree.map(self._unknown_outcome, *bounds)
-            possible = TRUE
-            if (test := getattr(game, "possible_chance", None)) is not None:
-                possible = state.apply(test, actions, chance).literal()
+            possible = state.apply(game.possible_chance, actions, chance).literal()
         else:
             if (count := game.chance_count()) > MAX_LISTED:
                 raise LimitError(
@@ -89,7 +88,7 @@ class GameCircuit:
     @cached_property
     def _chance_bounds(self) -> Any:
         with users_code("Reading the bounds of chance"):
-            return getattr(self.game, "chance_bounds", lambda: None)()
+            return self.game.chance_bounds()
 
     def _unknown_outcome(self, low: Any, high: Any) -> Symbolic:
         dtype = jax.dtypes.canonicalize_dtype(np.asarray(low).dtype)
@@ -136,13 +135,7 @@ class GameCircuit:
     @cached_property
     def listed_starts(self) -> np.ndarray:
         """int64 [starts, fields]."""
-        with users_code("Listing the start states"):
-            leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(self.game.starts()[0])]
-            rows = np.hstack([leaf.reshape(len(leaf), -1).astype(np.int64) for leaf in leaves])
-        low, high = self.game.field_bounds
-        if (outside := ((rows < low) | (rows > high)).any(axis=1)).any():
-            raise InputError(f"The start state {rows[outside][0]} is outside the game's bounds.")
-        return rows
+        return start_states(self.game).astype(np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,7 +184,10 @@ class SymbolicState:
 
     @cached_property
     def terminal(self) -> int:
-        return self.apply(self.rules.game.terminal).literal()
+        ended = self.apply(self.rules.game.terminal)
+        if ended.shape != ():
+            raise InputError("The game's terminal must return one bool for the whole team.")
+        return ended.literal()
 
     @cached_property
     def success(self) -> int:
@@ -204,8 +200,7 @@ class SymbolicState:
     @cached_property
     def described_start(self) -> int | None:
         """What the game's `possible_start` says, if it has one."""
-        test = getattr(self.rules.game, "possible_start", None)
-        possible = None if test is None else self.apply(test)
+        possible = self.apply(self.rules.game.possible_start)
         return None if possible is None else possible.literal()
 
     @cached_property

@@ -15,7 +15,7 @@ from shieldwall.graph.shared import graph_of
 from shieldwall.graph.trace import Counterexample, TraceStep
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.progress import progress
-from shieldwall.runtime.views import SavedViews
+from shieldwall.runtime.view_tables import SavedViews
 from shieldwall.solve.fixpoint import rows_taken
 from shieldwall.solve.product import Rows, unfold
 from shieldwall.spec.obligations import compile_formula

@@ -11,7 +11,7 @@ from shieldwall.errors import LimitError
 from shieldwall.game.game import Game
 from shieldwall.graph.trace import Counterexample
 from shieldwall.logic.monitor import Monitor
-from shieldwall.runtime.views import LOST, ViewTable
+from shieldwall.runtime.view_tables import LOST, ViewTable
 from shieldwall.solve import boxes, fixpoint
 from shieldwall.solve.distinct import distinct_rows
 from shieldwall.solve.product import REJECTED, unfold

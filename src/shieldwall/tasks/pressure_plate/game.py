@@ -78,6 +78,13 @@ class PressurePlate(Game[State]):
     def chance_count(self) -> int:
         return math.factorial(len(self.agents))
 
+    def chance_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        count = len(self.agents)
+        return np.zeros(count, np.int32), np.full(count, count - 1, np.int32)
+
+    def possible_chance(self, state: State, actions: Array, chance: Array) -> Bool[Array, ""]:
+        return (chance[:, None] == np.arange(len(self.agents))[None]).any(axis=0).all()
+
     def sample_chance(self, key: Array, state: State, actions: Array) -> Array:
         if self.chance_count() > 24:
             return jax.random.permutation(key, len(self.agents))

@@ -1,12 +1,12 @@
 """The labels of Pressure Plate."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from shieldwall.game.game import Labels
 from shieldwall.tasks.pressure_plate.layout import Cell, Layout
+from shieldwall.tasks.pressure_plate.routes import can_return
 
 
 def label_plate(
@@ -49,8 +49,8 @@ def label_plate(
         each_door("agent_{i}_on_plate"): is_open,
         each_door(runner + "_in_door_{i}"): (door_column & (y == rows))[-1],
         each_door(runner + "_crossing_door_{i}"): crossed,
-        each_door(runner + "_can_return_before_door_{i}"): (
-            _lowest_reachable_row(layout, x[-1, 0], y[-1, 0], is_open) > rows[0]
+        each_door(runner + "_can_return_before_door_{i}"): can_return(
+            layout, x[-1, 0], y[-1, 0], is_open
         ),
         each_door("agent_{i}_holds_door_{i}_ok"): ~left,
         each_door(runner + "_waits_for_door_{i}_ok"): ~pushed,
@@ -62,47 +62,3 @@ def label_plate(
 
 def _bits(cells: tuple[Cell, ...]) -> int:
     return sum(1 << x for x, _ in cells)
-
-
-def _lowest_reachable_row(
-    layout: Layout, x: Int[Array, ""], y: Int[Array, ""], is_open: Bool[Array, " doors"]
-) -> Int[Array, ""]:
-    """The greatest y of any cell that a walk from (x, y) reaches, teammates aside."""
-    doors = len(layout.doors)
-    if doors <= 3:
-        # Few enough cases to walk them all beforehand.
-        table = np.array([_lowest_rows(layout, opened) for opened in range(1 << doors)])
-        return jnp.asarray(table)[jnp.sum(is_open << np.arange(doors, dtype=np.int32)), y, x]
-
-    # Flood the map, with a row's cells as the bits of one word.
-    row = jnp.arange(layout.height)
-    free = np.full(layout.height, (1 << layout.width) - 1, np.int32)
-    for i, j in layout.walls:
-        free[j] &= ~(1 << i)
-    for i, door in enumerate(layout.doors):
-        free = free & ~jnp.where((row == door[0][1]) & ~is_open[i], _bits(door), 0)
-
-    def spread(flood: tuple[Array, Array]) -> tuple[Array, Array]:
-        seen = jnp.pad(flood[1], 1)
-        near = seen[:-2] | seen[2:] | flood[1] << 1 | flood[1] >> 1
-        return flood[1], flood[1] | near & free
-
-    start = jnp.where(row == y, 1 << x, 0)
-    _, seen = jax.lax.while_loop(lambda f: (f[0] != f[1]).any(), spread, (0 * start, start))
-    return jnp.max(jnp.where(seen != 0, row, 0))
-
-
-def _lowest_rows(layout: Layout, opened: int) -> np.ndarray:
-    """`_lowest_reachable_row` for every cell, with the doors in the bit set `opened` open."""
-    free = np.ones((layout.height, layout.width), bool)
-    shut = [cell for i, door in enumerate(layout.doors) if not opened >> i & 1 for cell in door]
-    for x, y in (*layout.walls, *shut):
-        free[y, x] = False
-    lowest = np.indices(free.shape, np.int32)[0]
-    while True:
-        near = np.pad(lowest * free, 1)
-        sides = near[:-2, 1:-1], near[2:, 1:-1], near[1:-1, :-2], near[1:-1, 2:]
-        lower = np.maximum.reduce([lowest, *sides])
-        if (lower == lowest).all():
-            return lowest
-        lowest = lower
