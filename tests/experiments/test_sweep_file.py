@@ -60,7 +60,6 @@ def test_a_file_from_windows_reads_the_same(read):
         ('tasks = [{ task = "chicken", sett = {} }]', "Did you mean 'set'"),
         ('tasks = "chicken"\nshields = [{ shield = "local", profile = "p" }]', "mean 'profiles'"),
         ('tasks = "chicken"\nshields = [{ bound = 0.1 }]', "lacks the key 'shield'"),
-        ('tasks = "chicken"\nshields = ["contrat"]', "Did you mean 'contract'"),
         ('tasks = "chicken"\nshields = [3]', "a name or a table"),
         ('tasks = "chicken"\nseeds = 0', "has 0 for seeds"),
         ('tasks = "chicken"\nseeds = true', "has True for seeds"),
@@ -82,6 +81,7 @@ def test_a_huge_product_is_refused_before_it_is_listed(read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ('tasks = "chicken"\nshields = ["contrat"]', "Did you mean 'contract'"),
         ('tasks = "chiken"', "Did you mean 'chicken'"),
         ('tasks = "chicken"\nalgos = "ipo"', "Did you mean 'ippo'"),
         ('tasks = "chicken"\nvary.entrpy = [0.1]', "Did you mean 'entropy'"),

@@ -1,7 +1,6 @@
 """The fixed policies that a probabilistic shield assumes of other agents."""
 
 from collections.abc import Sequence
-from dataclasses import astuple
 from typing import Any
 
 import equinox as eqx
@@ -72,8 +71,8 @@ def _from_table(game: Game[Any], name: str, agents: list[str], saved: SavedShiel
 
     def weights(state: Any, agent: int) -> Array:
         own = table[:, agents.index(game.agents[agent]), : game.action_counts[agent]]
-        on_device = Lookup(*map(jnp.asarray, astuple(states)[:3]), states.width)
-        number = JAX.find(on_device, flatten(state))
+        first, rows, places = map(jnp.asarray, (states.first, states.rows, states.number))
+        number = JAX.find(Lookup(first, rows, places, states.width), flatten(state))
         return jnp.where(number < 0, 1, jnp.asarray(own)[number])
 
     return Opponent(name, weights, scripted=False)

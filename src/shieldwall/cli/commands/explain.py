@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Option
@@ -14,12 +15,13 @@ from shieldwall.errors import InputError
 from shieldwall.spec.request import Request
 
 
-@request_flags("shield", "formula", "profiles", "boxes", "views", "sees")
+@request_flags("shield", "formula", "boxes", "views", "sees")
 def explain(
     name: TaskName,
     *,
     settings: Settings = None,
     request: Request,
+    profile: Annotated[str | None, Option(help="A profile's name or TOML file.")] = None,
     where: Annotated[str | None, Option(help="A condition on the state's labels.")] = None,
     state: Annotated[
         str | None, Option(metavar="N,N,...", help="A state's fields, as traces in JSON give them.")
@@ -41,6 +43,7 @@ def explain(
     from shieldwall.synthesis.explicit.explain import Query
 
     asked = action.replace(" ", "").split(",") if action and "," in action else action
+    request = replace(request, profiles=() if profile is None else (profile,))
     explanations = explain(task, request, Query(where, fields, agent, asked))
     if as_json:
         listed = [vars(e) | {"counterexample": e.counterexample.to_json()} for e in explanations]
