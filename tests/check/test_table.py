@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from graph_game import GraphGame
 from plate_maps import MAPS
 from small_games import SmallGame, box_of
 
@@ -13,7 +14,6 @@ from shieldwall.check.alone import keeps_alone
 from shieldwall.check.saved import check_saved
 from shieldwall.check.steps import judge_of
 from shieldwall.files import write_archive
-from shieldwall.game.listed import GraphGame
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.synthesis.certificate import certified_shield
 

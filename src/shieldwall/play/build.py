@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from shieldwall.check.saved import check_saved
+from shieldwall.check.saved import checked
 from shieldwall.errors import InputError
-from shieldwall.play.episode import ShieldedGame
-from shieldwall.play.opponents import FixedOpponents, assumed_opponents
+from shieldwall.play.episode import Opponents, ShieldedGame
+from shieldwall.play.opponents import assumed_opponents
 from shieldwall.play.shield import Shield
 from shieldwall.runtime.layout import Unshielded
 from shieldwall.runtime.layouts import read_layout
@@ -29,12 +29,14 @@ class ShieldedTask:
         env: The game with its shield, and the monitor that counts violations.
         basis: What the guarantee rests on, or None without a shield.
         best_return: The exact best team return under the shield, where it is known.
+        saved: The shield, or those of its library.
     """
 
     name: str
     env: ShieldedGame
     basis: str | None = None
     best_return: float | None = None
+    saved: tuple[SavedShield, ...] = ()
 
 
 def shielded_task(task: Task, request: Request) -> ShieldedTask:
@@ -46,7 +48,7 @@ def shielded_task(task: Task, request: Request) -> ShieldedTask:
     if request.shield == "none":
         # Against the worst case nobody is scripted: the other agents learn too.
         roles = spec.roles if request.focal else None
-        opponents = FixedOpponents.of(game, roles.opponent, roles.others) if roles else None
+        opponents = Opponents.of(game, roles.opponent, roles.others) if roles else None
         shield = Shield(game, Unshielded(action_counts=tuple(game.action_counts)))
         return ShieldedTask("none", ShieldedGame(shield, spec.monitor, opponents))
     from shieldwall.synthesis.certify import certify
@@ -67,9 +69,6 @@ def from_saved(
     game, claims = task.game, [shield.claim for shield in shields]
     claim, observed = claims[0], request.observe_memory
     layout = read_layout(shields, len(shields) > 1 if observed is None else observed)
-    fields = layout.fields in (None, len(game.field_bounds[0]))
-    if not fields or layout.action_counts != tuple(game.action_counts):
-        raise InputError("The saved shield was built for a game with other states or actions.")
     if (claim.get("horizon") or game.max_steps) < game.max_steps:
         raise InputError(
             f"The shield covers {claim['horizon']} steps, but an episode can last {game.max_steps}."
@@ -83,6 +82,7 @@ def from_saved(
         ShieldedGame(Shield(game, layout), monitor, assumed_opponents(task, shields[0], plays)),
         claim["basis"],
         None if None in returns else max(returns),
+        tuple(shields),
     )
 
 
@@ -90,12 +90,13 @@ def _checked(task: Task, request: Request) -> SavedShield:
     saved = SavedShield.load(str(request.load))
     kind = saved.claim["name"].partition(":")[0]
     bare = Request(load=request.load, limits=request.limits, observe_memory=request.observe_memory)
-    if request not in (bare, replace(bare, shield=kind)):
+    named = replace(bare, sees="own") if "sees" in saved.claim else replace(bare, shield=kind)
+    if request not in (bare, named):
         raise InputError(
             f"{request.load!r} holds a {kind} shield, with its own formula and settings. "
             "Leave out the other options that describe a shield."
         )
-    verdict = check_saved(task, saved, request.limits)
+    verdict, saved = checked(task, saved, request.limits)
     if not verdict.valid:
         raise InputError(f"{request.load!r} is not valid for this task. {verdict.reason}")
     return saved

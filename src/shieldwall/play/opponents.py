@@ -1,18 +1,14 @@
 """The fixed policies that a probabilistic shield assumes of other agents."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import equinox as eqx
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jaxtyping import Array
 
 from shieldwall.errors import InputError
-from shieldwall.game.draw import draw_weighted
 from shieldwall.game.game import Game, flatten
-from shieldwall.game.opponent import Opponent, action_weights
-from shieldwall.play.episode import Episode, Opponents
+from shieldwall.game.opponent import Opponent
+from shieldwall.play.episode import Opponents
 from shieldwall.play.shield import JAX
 from shieldwall.runtime.lookup import Lookup
 from shieldwall.runtime.saved import SavedShield
@@ -20,28 +16,7 @@ from shieldwall.spec.roles import named_opponent, parse_learned
 from shieldwall.spec.task import Task
 
 
-class FixedOpponents(Opponents):
-    """Agents that draw from one `Opponent`, each with a random stream of its own."""
-
-    game: Game[Any] = eqx.field(static=True)
-    opponent: Opponent = eqx.field(static=True)
-
-    @classmethod
-    def of(
-        cls, game: Game[Any], opponent: Opponent | None, agents: Sequence[str]
-    ) -> "FixedOpponents | None":
-        scripted = tuple(agent in agents for agent in game.agents)
-        return None if opponent is None else cls(scripted, game, opponent)
-
-    def act(self, episode: Episode, key: Array) -> Int[Array, " agents"]:
-        places = [place for place, scripted in enumerate(self.scripted) if scripted]
-        weights = action_weights(self.game, self.opponent, episode.state, places)
-        keys = jax.random.split(key, len(places)) if len(places) > 1 else key[None]
-        drawn = jax.vmap(draw_weighted)(keys, weights)
-        return jnp.zeros(len(self.scripted), jnp.int32).at[jnp.array(places)].set(drawn)
-
-
-def assumed_opponents(task: Task, saved: SavedShield, plays: str | None) -> FixedOpponents | None:
+def assumed_opponents(task: Task, saved: SavedShield, plays: str | None) -> Opponents | None:
     """Those that the shield was built against, unless a scripted policy `plays` in their place."""
     game, claim = task.game, saved.claim
     if "opponent" not in claim:
@@ -62,7 +37,7 @@ def assumed_opponents(task: Task, saved: SavedShield, plays: str | None) -> Fixe
             f"The shield assumes that {' and '.join(map(str, others))} will keep playing as "
             f"{name!r} says, and the task has no such opponent. Use it around the real environment."
         )
-    return FixedOpponents.of(game, opponent, others)
+    return Opponents.of(game, opponent, others)
 
 
 def _from_table(game: Game[Any], name: str, agents: list[str], saved: SavedShield) -> Opponent:
@@ -71,8 +46,7 @@ def _from_table(game: Game[Any], name: str, agents: list[str], saved: SavedShiel
 
     def weights(state: Any, agent: int) -> Array:
         own = table[:, agents.index(game.agents[agent]), : game.action_counts[agent]]
-        first, rows, places = map(jnp.asarray, (states.first, states.rows, states.number))
-        number = JAX.find(Lookup(first, rows, places, states.width), flatten(state))
+        number = JAX.find(states, flatten(state))
         return jnp.where(number < 0, 1, jnp.asarray(own)[number])
 
     return Opponent(name, weights, scripted=False)

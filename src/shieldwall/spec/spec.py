@@ -1,8 +1,7 @@
 """A request, resolved against a task."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from shieldwall.errors import InputError, unknown
 from shieldwall.logic.monitor import Monitor
@@ -19,9 +18,6 @@ class Spec:
 
     task: Task
     request: Request
-
-    def varied(self, **options: Any) -> "Spec":
-        return Spec(self.task, replace(self.request, **options))
 
     @cached_property
     def formula(self) -> str:
