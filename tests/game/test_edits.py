@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import shieldwall as sw
-from shieldwall.game.identity import game_identity
 from shieldwall.experiments.identity import task_identity
-from shieldwall.graph import cache as graph_cache
+from shieldwall.game.identity import game_identity
+from shieldwall.graph import shared as graph_cache
 from shieldwall.graph.shared import graph_of
 from shieldwall.tasks.registry import load_task
 
@@ -159,8 +159,8 @@ def test_a_damaged_graph_cache_is_rebuilt(tmp_path, monkeypatch):
     states = graph_of(opened()).state_count
     (entry,) = tmp_path.glob("graphs/*.npz")
     entry.write_bytes(entry.read_bytes()[:-200])
-    assert graph_cache.cached_graph(game := opened()) is None
-    assert graph_of(game).state_count == graph_cache.cached_graph(opened()).state_count == states
+    assert graph_cache._loaded.get(game := opened()) is None
+    assert graph_of(game).state_count == graph_cache._loaded.get(opened()).state_count == states
 
 
 FILE = """

@@ -9,7 +9,7 @@ from shieldwall.errors import unknown
 from shieldwall.experiments import runs, sweeps
 from shieldwall.experiments.experiment import TrainedRun
 from shieldwall.experiments.plan import plan_of, seed_range
-from shieldwall.experiments.training import Training
+from shieldwall.learn.settings import Training
 from shieldwall.limits import DEFAULT_LIMITS, Limits
 
 if TYPE_CHECKING:
@@ -149,3 +149,17 @@ def open_run(folder: File, *, task: "AnyTask | None" = None) -> TrainedRun:
     with other rules than the run's is refused.
     """
     return runs.open_run(folder, task)
+
+
+def export(run: File, *, out: File, task: "AnyTask | None" = None) -> dict[str, Path]:
+    """Write `out/<agent>.npz` for each agent of one seed's folder, and return the paths by agent.
+
+    A file holds that agent's trained policy and its shield, for `load_agent`. `task` is as for
+    `open_run`.
+
+    Raises:
+        InputError: Among other causes, the run's shield or policy needs the true state.
+    """
+    from shieldwall.experiments.export import export_run
+
+    return export_run(run, out, task)

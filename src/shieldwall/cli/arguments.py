@@ -54,7 +54,7 @@ def pairs(settings: list[str] | None, flag: str = "--set") -> dict[str, str]:
 
 
 def open_task(name: str, settings: list[str] | None) -> "Task":
-    from shieldwall.graph.cache import use_graph_cache
+    from shieldwall.graph.shared import use_graph_cache
     from shieldwall.tasks import registry
 
     prepare()

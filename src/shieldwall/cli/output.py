@@ -9,6 +9,13 @@ def print_json(result: Mapping[str, Any]) -> None:
     print(json.dumps(result, indent=2, allow_nan=False))
 
 
+def print_result(result: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        print_table((key.replace("_", " "), value) for key, value in result.items())
+
+
 def cell(value: Any) -> str:
     if value is None:
         return "-"

@@ -8,8 +8,7 @@ from typer import Option
 
 from shieldwall.cli.arguments import flag_group, pairs
 from shieldwall.cli.output import print_table
-from shieldwall.experiments.training import Training
-from shieldwall.learn.settings import ALGORITHMS, whole
+from shieldwall.learn.settings import ALGORITHMS, Training, whole
 
 if TYPE_CHECKING:
     from shieldwall.experiments.folder import Exact, RunFolder

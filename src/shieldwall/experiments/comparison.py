@@ -21,9 +21,9 @@ from shieldwall.experiments.folder import (
 from shieldwall.experiments.plan import Plan, plan_of, seed_range, slug
 from shieldwall.experiments.runs import build, seed_folders, with_opponent
 from shieldwall.experiments.summary import group_of
-from shieldwall.experiments.training import Training
 from shieldwall.experiments.tying import records_in, tied
 from shieldwall.experiments.workers import core_count
+from shieldwall.learn.settings import Training
 from shieldwall.progress import progress
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.spec.request import Request

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from shieldwall.errors import InputError, unknown
 
@@ -177,3 +177,13 @@ def _checked(name: str, value: Any) -> Any:
     }[kind]
     span = f"of at least {least:g}" if most == math.inf else f"from {least:,} to {most:,}"
     raise InputError(f"The setting {name} is {value!r}; it must be {what} {span}.")
+
+
+class Training(NamedTuple):
+    """What to train, and for how long. None leaves the choice to the task or the command."""
+
+    algo: str
+    steps: float | None
+    seeds: int | None
+    first_seed: int
+    settings: Mapping[str, Any]

@@ -7,8 +7,8 @@ from typer import Option
 from shieldwall.cli.arguments import Json, Settings, TaskName, open_task, request_flags
 from shieldwall.cli.output import print_json, print_table
 from shieldwall.cli.training import Exactly, learning_flags, print_exact, run_objects
-from shieldwall.experiments.training import Training
 from shieldwall.learn.compilation import use_one_thread
+from shieldwall.learn.settings import Training
 from shieldwall.spec.request import Request
 
 _HEADER = ("arm", "basis", "violations", "success rate", "team return", "best return")

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from shieldwall.cli.arguments import Formula, Json, Settings, TaskName, limit_flags, open_task
-from shieldwall.cli.output import print_json, print_table
+from shieldwall.cli.output import print_result
 from shieldwall.limits import Limits
 
 
@@ -50,7 +50,4 @@ def graph(
         "edges": explored.edge_count,
         "seconds": seconds(),
     }
-    if as_json:
-        print_json(result)
-    else:
-        print_table((key.replace("_", " "), value) for key, value in result.items())
+    print_result(result, as_json)

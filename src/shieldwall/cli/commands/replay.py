@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from shieldwall.cli.arguments import Json, prepare
-from shieldwall.cli.output import print_json, print_table
+from shieldwall.cli.output import print_result
 from shieldwall.errors import InputError
 
 
@@ -48,7 +48,4 @@ def replay(
         "team_return": frames[-1].team_return,
         "violated": frames[-1].monitor is None,
     }
-    if as_json:
-        print_json(result)
-    else:
-        print_table((key.replace("_", " "), value) for key, value in result.items())
+    print_result(result, as_json)

@@ -1,16 +1,21 @@
 """The rules of Skidding Chicken."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from shieldwall.game.game import Game, Labels
-from shieldwall.tasks.chicken import drawing
-from shieldwall.tasks.chicken.state import STRAIGHT, SWERVE, State
-from shieldwall.tasks.odds import coin
-from shieldwall.tasks.parameters import MAX_STEPS, within
+from shieldwall.tasks.canvas import DANGER, RULE, Canvas, agent_colour, grid_text
+from shieldwall.tasks.parameters import MAX_STEPS, coin, within
 
 _PAYOFF = np.array([[2, 1], [3, 0]], np.float32)  # [my move, the other's]
+SWERVE, STRAIGHT = range(2)
+
+
+class State(NamedTuple):
+    moves: Int[Array, " 2"]  # as they happened in the last round
 
 
 class Chicken(Game[State]):
@@ -61,7 +66,24 @@ class Chicken(Game[State]):
         return self.observe(state, time)[0]
 
     def draw_text(self, state: State) -> str:
-        return drawing.draw_text(state)
+        cells = {cell: str(agent) for agent, cell in enumerate(_cells(state))}
+        return grid_text(5, 3, cells | ({(2, 1): "X"} if _crashed(state) else {}))
 
     def draw_image(self, state: State) -> np.ndarray:
-        return drawing.draw_image(state)
+        canvas = Canvas(5, 3, ruled=False)
+        canvas.line((-0.5, 1), (4.5, 1), RULE, width=1.0)
+        for agent, (x, y) in enumerate(_cells(state)):
+            canvas.pointer(x, y, (-1 if agent else 1, 0), agent_colour(agent))
+            canvas.agent(x, y, agent)
+        if _crashed(state):
+            canvas.star(2, 1, DANGER)
+        return canvas.pixels()
+
+
+def _cells(state: State) -> list[tuple[int, int]]:
+    straight = np.asarray(state.moves) == STRAIGHT
+    return [(1, 1 if straight[0] else 2), (3, 1 if straight[1] else 0)]
+
+
+def _crashed(state: State) -> bool:
+    return bool(np.all(state.moves == STRAIGHT))

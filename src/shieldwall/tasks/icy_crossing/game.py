@@ -1,17 +1,22 @@
 """The rules of the icy crossing."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from shieldwall.game.game import Game, Labels
-from shieldwall.tasks.icy_crossing import drawing
-from shieldwall.tasks.icy_crossing.state import CROSSING, END, State
-from shieldwall.tasks.odds import coin
-from shieldwall.tasks.parameters import MAX_STEPS, within
+from shieldwall.tasks.canvas import DANGER, Canvas, agent_colour, grid_text, pale
+from shieldwall.tasks.parameters import MAX_STEPS, coin, within
 
 BRAKE, GO = range(2)
+CROSSING, END = 3, 5
+
+
+class State(NamedTuple):
+    cells: Int[Array, " 2"]  # each car's place in its own lane
 
 
 class IcyCrossing(Game[State]):
@@ -69,7 +74,27 @@ class IcyCrossing(Game[State]):
         return jax.nn.one_hot(state.cells, END + 1, dtype=jnp.float32).ravel()
 
     def draw_text(self, state: State) -> str:
-        return drawing.draw_text(state)
+        """The crossing from above: player_0 drives to the right, and player_1 downwards."""
+        cells = {
+            _cell(agent, place): "-|"[agent] for agent in range(2) for place in range(END + 1)
+        } | {(CROSSING, CROSSING): "+"}
+        first, second = map(_cell, range(2), state.cells)
+        cells |= {first: "X"} if first == second else {first: "0", second: "1"}
+        return grid_text(END + 1, END + 1, cells)
 
     def draw_image(self, state: State) -> np.ndarray:
-        return drawing.draw_image(state)
+        canvas = Canvas(END + 1, END + 1, ruled=False)
+        for agent in range(2):
+            for place in range(END + 1):
+                canvas.square(*_cell(agent, place), pale(agent_colour(agent)), size=0.94)
+        first, second = map(_cell, range(2), state.cells)
+        if first == second:
+            canvas.star(*first, DANGER)
+        else:
+            canvas.agent(*first, 0)
+            canvas.agent(*second, 1)
+        return canvas.pixels()
+
+
+def _cell(agent: int, place: int) -> tuple[int, int]:
+    return (CROSSING, int(place)) if agent else (int(place), CROSSING)

@@ -1,18 +1,26 @@
 """The rules of Stag Hunt."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from shieldwall.game.game import Game, Labels
-from shieldwall.tasks.odds import coin, lowest_terms, thousandths
-from shieldwall.tasks.parameters import MAX_STEPS, within
-from shieldwall.tasks.stag_hunt import drawing
-from shieldwall.tasks.stag_hunt.state import STAG, State
+from shieldwall.tasks.canvas import DANGER, GOLD, Canvas, agent_colour, grid_text, pale
+from shieldwall.tasks.parameters import MAX_STEPS, coin, lowest_terms, thousandths, within
 
 STAY, UP, DOWN, LEFT, RIGHT = range(5)
 CAPTURE_REWARD, HOME_REWARD = 10.0, 0.2
+STAG = 2
+
+
+class State(NamedTuple):
+    """The cells of player_0, player_1 and the stag."""
+
+    x: Int[Array, " 3"]
+    y: Int[Array, " 3"]
 
 
 class StagHunt(Game[State]):
@@ -87,7 +95,24 @@ class StagHunt(Game[State]):
         return jax.nn.one_hot(cells, self.size, dtype=jnp.float32).ravel()
 
     def draw_text(self, state: State) -> str:
-        return drawing.draw_text(self.size, state)
+        """The hunters by their numbers, and the stag as S or a star."""
+        cells: dict[tuple[int, int], str] = {}
+        for cell, sign in zip(_cells(state), "01S", strict=True):
+            cells[cell] = cells.get(cell, "") + sign
+        return grid_text(self.size, self.size, cells)
 
     def draw_image(self, state: State) -> np.ndarray:
-        return drawing.draw_image(self.size, self.home, state)
+        canvas, cells = Canvas(self.size, self.size), _cells(state)
+        for agent, home in enumerate(_cells(self.home)[:STAG]):
+            canvas.square(*home, pale(agent_colour(agent)), size=0.94)
+        canvas.star(*cells[STAG], DANGER if cells.count(cells[STAG]) == 2 else GOLD)
+        for agent, (x, y) in enumerate(cells[:STAG]):
+            # Those who share a cell step aside, so that all stay visible.
+            shared = cells.count((x, y)) > 1
+            aside = 0.5 * agent - 0.25 if shared else 0.0
+            canvas.agent(x + aside, y + 0.22 * shared, agent, size=0.5 if shared else 0.75)
+        return canvas.pixels()
+
+
+def _cells(state: State) -> list[tuple[int, int]]:
+    return [(int(x), int(y)) for x, y in zip(state.x, state.y, strict=True)]
