@@ -10,16 +10,26 @@ from shieldwall.spec.task import Task
 
 
 def check_saved(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS) -> Verdict:
+    return checked(task, saved, limits)[0]
+
+
+def checked(task: Task, saved: SavedShield, limits: Limits) -> tuple[Verdict, SavedShield]:
+    """Also the shield to run. One that was saved for other parameters may be proved anew."""
     try:
-        return _verdict(task, saved, limits)
+        difference, fault = _difference(task, saved), misfit(saved)
+        mover = layout_of(saved).mover
+        require(difference is None or mover, f"The shield was saved for {difference}.")
+        require(fault is None, f"It is not as shieldwall saves a shield: {fault}.")
+        if difference is None or mover is None:
+            return _verdict(task, saved, limits), saved
+        saved = resolve_name(mover)(task, saved, limits)
+        reason = f"It was saved for another task, and was proved anew for {saved.claim['formula']}."
+        return Verdict(True, saved.claim["basis"], reason), saved
     except RefutedError as refuted:
-        return Verdict(False, None, str(refuted))
+        return Verdict(False, None, str(refuted)), saved
 
 
 def _verdict(task: Task, saved: SavedShield, limits: Limits) -> Verdict:
-    difference, fault = _difference(task, saved), misfit(saved)
-    require(difference is None, f"The shield was saved for {difference}.")
-    require(fault is None, f"It is not as shieldwall saves a shield: {fault}.")
     checker, basis = layout_of(saved).checker, saved.claim["basis"]
     verdict: Verdict = (resolve_name(checker) if isinstance(checker, str) else checker)(
         task, saved, limits

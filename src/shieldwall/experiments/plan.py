@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from shieldwall.errors import InputError, file_errors, require_whole
@@ -58,7 +59,8 @@ class Plan:
         """The arm's name, as far as it is known before the shield is built."""
         shield = self.setup.shield
         profiles = "+".join(profile["name"] for profile in shield["profiles"])
-        return self.name or shield["shield"] + f":{profiles}" * bool(profiles)
+        kind = "own" if shield.get("sees") == "own" else shield["shield"]
+        return self.name or kind + f":{profiles}" * bool(profiles)
 
     @property
     def fingerprint(self) -> str:
@@ -78,14 +80,22 @@ def plan_of(
     require_whole("The number of steps", count, 1, 2**31 - 1)
     if algo == "joint-ppo":
         require_joint_table(task.game.action_counts)
+    formula, profiles, files = request.formula, [], {}
+    if request.masks is not None and request.load is None:
+        # The run keeps the proved shield, and so never needs the user's function again.
+        files[SHIELD], formula = _proved_masks(task, request), None
+        request = Request(load=SHIELD, limits=request.limits, observe_memory=request.observe_memory)
+        name = name or "masks"
+    elif request.load is not None:
+        files[SHIELD] = _read(Path(request.load))
     shield = {
         name: getattr(request, name)
         for name, option in OPTIONS.items()
         if name != "formula" and not (option.late and getattr(request, name) == DEFAULTS[name])
     }
-    formula, profiles, files = request.formula, [], {}
+    if request.masks is not None:
+        raise InputError("Give either --load or --masks: each is a shield by itself.")
     if request.load is not None:
-        files[SHIELD] = _read(Path(request.load))
         shield["load"] = _hash(files[SHIELD])
         profiles = list(map(task.profile, request.profiles))
     else:
@@ -121,6 +131,8 @@ def request_of(setup: Setup, limits: Limits, folder: Path) -> Request:
     """The request that builds the setup's shield. `folder` holds the files of its plan."""
     given = dict(setup.shield)
     try:
+        if given.get("masks") is not None:
+            raise ValueError("it names code, which is never run.")
         given["agents"] = tuple(given["agents"])
         given["profiles"] = tuple(
             Profile(dict(profile["obligations"]), name=profile["name"])
@@ -160,6 +172,12 @@ def _formula_and_profiles(spec: Spec) -> tuple[str, list[Profile]]:
     for profile in profiles:
         compile_obligations(task, obligation_texts(task, profile, text), spec.request.limits)
     return next((name for name, known in task.formulas.items() if known == text), text), profiles
+
+
+def _proved_masks(task: Task, request: Request) -> bytes:
+    with TemporaryDirectory() as folder:
+        ask(Spec(task, request), "certify").save(path := Path(folder) / SHIELD)
+        return _read(path)
 
 
 def _opponent_files(run: Path) -> dict[str, bytes]:

@@ -88,6 +88,11 @@ def jobs_of(cells: Sequence[Cell], home: Path, out: Path, trusted: Collection[st
                 f"The sweep names the task {cell.task!r}, and a sweep file never causes code to be "
                 "imported. If you trust that task, give the same name with --task."
             )
+        if cell.request.masks is not None:
+            raise InputError(
+                f"The sweep names the masks {cell.request.masks!r}, and a sweep file never causes "
+                "code to be imported. Save them with certify --masks --out, and give that as load."
+            )
         with chdir(home):
             key = repr((cell.task, cell.parameters))
             tasks[key] = task = tasks.get(key) or open_task(cell.task, cell.parameters)

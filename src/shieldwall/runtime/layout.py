@@ -1,7 +1,7 @@
 """Layouts: the ways to store masks, each with one stepping rule for numpy and for JAX."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -146,6 +146,10 @@ class Layout(ABC):
     def features(self, memory: Any, xp: Arrays) -> Any:
         """float32 [agents, features]: what agents observe of the memory, from 0 to 1."""
         return xp.zeros((len(self.action_counts), self.feature_count), np.float32)
+
+    def history(self, memory: Any) -> Hashable:
+        """If `tabular`: all that `advance` reads of a memory which has not failed."""
+        return tuple(np.asarray(part).tobytes() for part in memory)
 
     def ended(self, memory: Any) -> str | None:
         """Why the episode cannot go on, if the shield can tell that it is over."""

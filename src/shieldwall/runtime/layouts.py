@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from shieldwall.errors import InputError
 from shieldwall.runtime.budget_rule import BudgetLayout
 from shieldwall.runtime.layout import Layout
+from shieldwall.runtime.observation_rule import ObservationLayout
+from shieldwall.runtime.rules import RuleLayout
 from shieldwall.runtime.saved import SavedShield, well_formed
 from shieldwall.runtime.table_rule import TableLayout
 from shieldwall.runtime.views import ViewLayout
@@ -13,6 +15,8 @@ LAYOUTS: dict[str, type[Layout]] = {
     "table": TableLayout,
     "views": ViewLayout,
     "budget": BudgetLayout,
+    "observations": ObservationLayout,
+    "rules": RuleLayout,
 }
 
 

@@ -61,6 +61,16 @@ BACKENDS = {
         "shieldwall.synthesis.own.backend",
         lambda spec: spec.request.sees == "own",
     ),
+    "rules": Backend(
+        {"contract": ("profiles", "sees")},
+        "shieldwall.synthesis.rules.backend",
+        lambda spec: spec.request.sees == "own" and can_derive(spec.task.game),
+    ),
+    "masks": Backend(
+        {"contract": ("masks", "sees")},
+        "shieldwall.synthesis.rules.own_masks",
+        lambda spec: spec.request.masks is not None,
+    ),
     "risk": Backend(
         {"probabilistic": ("agents", "opponent", "bound", "horizon", "mode")},
         "shieldwall.synthesis.risk.backend",

@@ -119,11 +119,16 @@ def load_task(
 def _find(spec: str) -> Any:
     if spec in BUILT_IN:
         return importlib.import_module(f"shieldwall.tasks.{spec.replace('-', '_')}").task
-    source, _, name = spec.rpartition(":")
     if spec.endswith(".py"):
         raise InputError(f"Name the task in that file too, as in '{spec}:task'.")
-    if not source:
+    if not spec.rpartition(":")[0]:
         raise unknown("task", spec, BUILT_IN)
+    return find_object(spec)
+
+
+def find_object(spec: str) -> Any:
+    """What "file.py:name" or "module:name" names. This runs the user's code."""
+    source, _, name = spec.rpartition(":")
     load = import_file if source.endswith(".py") else importlib.import_module
     with users_code(f"Loading {source!r}"):
         module = load(source)

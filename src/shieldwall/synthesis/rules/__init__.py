@@ -1,0 +1,1 @@
+"""Shields whose masks are a rule over one agent's observation: found, or given by the user."""
