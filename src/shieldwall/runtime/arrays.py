@@ -1,6 +1,7 @@
 """The array module that a stepping rule is given as `xp`: numpy here, JAX in `play`."""
 
 from contextlib import AbstractContextManager, nullcontext
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,20 @@ class Arrays:
         return np.int32(lookup.numbers.get(tuple(vector), -1))
 
 
-NUMPY = Arrays()
+class _Numpy(Arrays):
+    """Quicker ways to the same results, for the few numbers that one step has."""
+
+    def where(self, condition: Any, chosen: Any, other: Any) -> Any:
+        return np.where(condition, chosen, other)[()]  # a scalar computes faster than a 0-d array
+
+    def stack(self, arrays: Any, axis: int = 0) -> Any:
+        return np.stack(arrays, axis) if axis else np.array(arrays)
+
+    def split(self, array: Any, cuts: Any) -> Any:
+        return [array[begin:end] for begin, end in pairwise([None, *cuts, None])]
+
+
+NUMPY = _Numpy()
 
 
 def draw_allowed(mask: np.ndarray, rng: np.random.Generator) -> int:

@@ -1,5 +1,6 @@
 """Running a layout's stepping rule with numpy, one episode at a time."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,7 @@ class _Position:
     reading: Reading
     masks: np.ndarray
     joint: np.ndarray | None
+    history: Hashable = None
 
 
 class Stepper:
@@ -33,14 +35,14 @@ class Stepper:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self._at: _Position
-        # For a tabular layout: each position, and the steps between them that have occurred.
-        self._positions: dict[Any, _Position] = {}
-        self._steps: dict[tuple[_Position | None, Vector], _Position] = {}
+        # For a tabular layout: where each history has led on reading a state.
+        self._steps: dict[tuple[Hashable, Vector], _Position] = {}
 
     def move(self, executed: Vector | None, reading: Reading) -> None:
         """Take note that `executed` led to `reading`; with None, that an episode begins there."""
         layout, before = self.layout, None if executed is None else self._at
-        if layout.tabular and (known := self._steps.get((before, reading.state))):
+        step = before and before.history, reading.state
+        if known := self._steps.get(step):
             self._at = known
             return
         if any(not -(2**31) <= number < 2**31 for number in reading.state or ()):
@@ -55,9 +57,8 @@ class Stepper:
         joint = None if joint is None else joint.reshape(layout.action_counts)
         self._at = _Position(memory, reading, layout.allowed(memory, reading, NUMPY), joint)
         if layout.tabular:
-            key = reading.state, *(part.tobytes() for part in memory)
-            self._at = self._positions.setdefault(key, self._at)
-            self._steps[before, reading.state] = self._at
+            self._at.history = layout.history(memory)
+            self._steps[step] = self._at
 
     @property
     def memory(self) -> Any:

@@ -1,8 +1,9 @@
 """The stepping rule of local, joint and contract shields."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -78,7 +79,7 @@ class TableLayout(Layout):
             states, number = np.unique(every, axis=0, return_inverse=True)
         numbers = np.split(number, np.cumsum([len(table.states) for table in tables]))
         shapes = np.array([[each.shape for each in table.transitions] for table in tables])
-        sizes = shapes[:, :, 0].max(axis=0).tolist()
+        sizes = tuple(shapes[:, :, 0].max(axis=0).tolist())
         letter = np.zeros((len(tables), len(states)), np.int32)
         transitions = np.full((*shapes.shape[:2], *shapes.max(axis=(0, 1))), -1, np.int32)
         keys = []
@@ -108,7 +109,7 @@ class TableLayout(Layout):
             nodes=nodes,
             masks=own_masks(masks, counts) if central else masks,
             joint_masks=masks if central else None,
-            sizes=tuple(sizes),
+            sizes=sizes,
         )
 
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Memory:
@@ -127,6 +128,9 @@ class TableLayout(Layout):
             node = self.nodes[profile, number, (xp.maximum(monitors, 0) * _radix(self.sizes)).sum()]
         known = (memory.node >= 0) & (number >= 0) & (monitors >= 0).all()
         return Memory(profile, monitors, xp.where(known, node, -1))
+
+    def history(self, memory: Memory) -> Hashable:
+        return memory.profile.item(), memory.monitors.tobytes()
 
     def failed(self, memory: Memory, xp: Arrays) -> Any:
         return memory.node < 0
@@ -156,5 +160,6 @@ class TableLayout(Layout):
         return super().notes(memory) if self.central else own
 
 
-def _radix(sizes: Sequence[int]) -> np.ndarray:
+@cache
+def _radix(sizes: tuple[int, ...]) -> np.ndarray:
     return (np.cumprod(sizes) // sizes).astype(np.int32)
