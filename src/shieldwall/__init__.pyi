@@ -16,6 +16,7 @@ from shieldwall.api.learning import shield_black_box as shield_black_box
 from shieldwall.api.learning import shield_bundle as shield_bundle
 from shieldwall.api.risk import risk as risk
 from shieldwall.api.training import compare as compare
+from shieldwall.api.training import export as export
 from shieldwall.api.training import open_run as open_run
 from shieldwall.api.training import report as report
 from shieldwall.api.training import sweep as sweep
@@ -50,6 +51,9 @@ from shieldwall.graph.trace import Counterexample as Counterexample
 from shieldwall.graph.trace import TraceStep as TraceStep
 from shieldwall.infer.learned_opponent import LearnedOpponent as LearnedOpponent
 from shieldwall.logic.monitor import Monitor as Monitor
+from shieldwall.runtime.agent import Agent as Agent
+from shieldwall.runtime.agent import load_agent as load_agent
+from shieldwall.runtime.running import AgentShield as AgentShield
 from shieldwall.runtime.running import RunningShield as RunningShield
 from shieldwall.runtime.running import load_shield as load_shield
 from shieldwall.spec.abstraction import AgentSafetyState as AgentSafetyState

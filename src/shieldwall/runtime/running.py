@@ -23,6 +23,7 @@ from shieldwall.runtime.draws import Draws
 from shieldwall.runtime.layout import Reading
 from shieldwall.runtime.layouts import layout_of, misfit, read_layout
 from shieldwall.runtime.named import NamedModel, has_model
+from shieldwall.runtime.own_input import own_reading
 from shieldwall.runtime.saved import SavedShield, well_formed
 from shieldwall.runtime.stepper import UNKNOWN, Stepper
 
@@ -61,13 +62,19 @@ class Tracker:
                 )
         return executed
 
-    def move(self, executed: Vector | None, state: Any) -> None:
+    def move(self, executed: Vector | None, state: Any, legal: Any = None) -> None:
         """Take note that `executed` led to `state`; with None, that an episode begins there."""
+        layout, reading = self.stepper.layout, None
+        self.running &= executed is not None
+        if layout.widths:
+            reading = own_reading(layout, self._agents, state, legal)
+        elif legal is not None:
+            raise InputError("This shield reads the state, which says what is legal. Omit `legal`.")
         self.running = False
         if executed is None:
             self._foreseen = self.model.starts if self.model else ()
         try:
-            self.stepper.move(executed, self._reading(state))
+            self.stepper.move(executed, reading or self._reading(state))
         except ShieldError as error:
             step = "The episode began in"
             if executed is not None:
@@ -142,8 +149,8 @@ class AgentShield:
         (self.name,) = part.claim["agents"]
 
     def reset(self, observation: Any, legal: Any = None) -> None:
-        """Begin an episode. Raises `ShieldError` if none begins with what is seen."""
-        self._tracker.start({self.name: observation}, {self.name: legal})
+        """Begin an episode. Raises `ShieldError` if the shield does not know what is seen."""
+        self._tracker.move(None, {self.name: observation}, {self.name: legal})
 
     def mask(self) -> np.ndarray:
         """int8 [actions]: 1 for those that are allowed now."""
@@ -165,7 +172,7 @@ class AgentShield:
             taken = -1
         if not 0 <= taken < len(mask):
             raise InputError(
-                f"{self.name} took the action {action!r}. Give an integer from 0 to {len(mask) - 1}."
+                f"{self.name} took {action!r}. Give an integer from 0 to {len(mask) - 1}."
             )
         if not mask[taken]:
             self._tracker.running = False
@@ -173,7 +180,7 @@ class AgentShield:
                 f"{self.name} took the action {taken}, and its mask allowed only "
                 f"{np.flatnonzero(mask).tolist()}, so the guarantee is void."
             )
-        self._tracker.advance((taken,), {self.name: observation}, {self.name: legal})
+        self._tracker.move((taken,), {self.name: observation}, {self.name: legal})
 
     def _stepper(self) -> Stepper:
         if not self._tracker.running:
@@ -224,7 +231,7 @@ class RunningShield:
     def reset(self, state: Any, legal: Any = None) -> None:
         """Begin an episode. Raises `ShieldError` if the shield does not cover `state`."""
         self._executed = None
-        self._tracker.move(None, state)
+        self._tracker.move(None, state, legal)
 
     def masks(self) -> dict[str, np.ndarray]:
         """Each agent's int8 mask. Under a joint shield, choose from `joint_mask` instead."""
@@ -260,8 +267,8 @@ class RunningShield:
         self._stepper()
         if self._executed is None:
             raise InputError("Call act(actions) before advance(state), and execute its result.")
-        executed, self._executed = self._executed, None
-        self._tracker.move(executed, state)
+        self._tracker.move(self._executed, state, legal)
+        self._executed = None
 
     def _stepper(self) -> Stepper:
         if not self._tracker.running:

@@ -1,0 +1,1 @@
+"""Shields from each agent's own observations."""

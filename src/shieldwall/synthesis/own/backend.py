@@ -1,0 +1,29 @@
+"""Shields from own observations, for games whose graph can be listed."""
+
+from shieldwall.spec.spec import Spec
+from shieldwall.synthesis.certificate import Certificate
+from shieldwall.synthesis.explicit.explain import Explanation, Query, action_number, fitting_states
+from shieldwall.synthesis.own.explain import explain_own
+from shieldwall.synthesis.own.synthesis import OwnSynthesis
+
+
+def certify(spec: Spec) -> Certificate:
+    return _synthesis(spec).certificate()
+
+
+def explain(spec: Spec, query: Query) -> list[Explanation]:
+    game, agent, action = spec.task.game, query.agent, None
+    if query.action is not None:
+        counts = game.action_counts
+        count = max(counts) if agent is None else counts[game.agent_index(agent)]
+        action = action_number(spec.task, query.action, count)
+    solved = _synthesis(spec)
+    states = fitting_states(spec.task, solved.product.graph, query, solved.limits)
+    return explain_own(solved, agent=agent, action=action, states=states)
+
+
+def _synthesis(spec: Spec) -> OwnSynthesis:
+    name, obligations = "own", []
+    if spec.request.profiles:
+        name, obligations = f"own:{spec.profile.name}", spec.obligations
+    return OwnSynthesis(spec.task, spec.monitor, obligations, name=name, limits=spec.request.limits)
