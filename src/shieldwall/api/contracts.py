@@ -43,6 +43,8 @@ def certify(
     load: File | None = None,
     sees: str | None = None,
     masks: Masks | None = None,
+    keep_goal: bool | None = None,
+    ending: str | None = None,
     parameters: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> "Certificate":
@@ -59,23 +61,25 @@ def certify(
         keywords: Limits such as `max_states`, and the task's parameters.
     """
     from shieldwall.experiments.runs import with_opponent
-    from shieldwall.synthesis import certify
+    from shieldwall.play import outlook
 
     opened, request = resolve_call(locals())
-    return certify.certify(opened, with_opponent(opened, request), optimality=optimality)
+    return outlook.certify(opened, with_opponent(opened, request), optimality=optimality)
 
 
 def check_shield(
     path: File,
     *,
     task: "AnyTask | None" = None,
+    ending: str | None = None,
     parameters: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> "Verdict":
     """Verify a saved shield against the task's own rules, without trusting the solver.
 
     `task` may be left out if it is built in. A file never decides what code is run. `keywords`
-    are limits such as `max_states`, and the task's parameters.
+    are limits such as `max_states`, and the task's parameters. A shield is held to the ending that
+    it was certified under, or to the strict one if `ending` is "strict".
     """
     from shieldwall.check.saved import check_saved
     from shieldwall.runtime.saved import SavedShield
@@ -89,7 +93,7 @@ def check_shield(
                 "is never run. If you trust that task, name it with --task."
             )
     opened, request = resolve_call(locals())
-    return check_saved(opened, saved, request.limits)
+    return check_saved(opened, saved.under(request.ending), request.limits)
 
 
 def check_task(
@@ -147,6 +151,7 @@ def explain(
     boxes: str = "largest",
     views: bool | None = None,
     sees: str | None = None,
+    ending: str | None = None,
     parameters: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> "list[Explanation]":

@@ -40,6 +40,8 @@ def parallel_env(
     load: File | None = None,
     sees: str | None = None,
     masks: Masks | None = None,
+    keep_goal: bool | None = None,
+    ending: str | None = None,
     parameters: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> "GameEnv":
@@ -88,6 +90,8 @@ def jax_env(
     load: File | None = None,
     sees: str | None = None,
     masks: Masks | None = None,
+    keep_goal: bool | None = None,
+    ending: str | None = None,
     parameters: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> "JaxEnv":

@@ -39,6 +39,8 @@ def train(
     load: File | None = None,
     sees: str | None = None,
     masks: Masks | None = None,
+    keep_goal: bool | None = None,
+    ending: str | None = None,
     parameters: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> list[TrainedRun]:
@@ -87,6 +89,8 @@ def compare(
     load: File | None = None,
     sees: str | None = None,
     masks: Masks | None = None,
+    keep_goal: bool | None = None,
+    ending: str | None = None,
     parameters: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> "Comparison":

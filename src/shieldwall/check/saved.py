@@ -1,8 +1,10 @@
 """Checking a saved shield of any kind against a task."""
 
+from dataclasses import replace
 from pkgutil import resolve_name
 
 from shieldwall.check.verdict import RefutedError, Verdict, require
+from shieldwall.errors import InputError
 from shieldwall.limits import DEFAULT_LIMITS, Limits
 from shieldwall.runtime.layouts import layout_of, misfit
 from shieldwall.runtime.saved import SavedShield
@@ -30,12 +32,16 @@ def checked(task: Task, saved: SavedShield, limits: Limits) -> tuple[Verdict, Sa
 
 
 def _verdict(task: Task, saved: SavedShield, limits: Limits) -> Verdict:
+    if saved.ending == "strict" and not layout_of(saved).strict:
+        raise InputError(f"A shield from {saved.claim['layout']} cannot have --ending strict.")
     checker, basis = layout_of(saved).checker, saved.claim["basis"]
     verdict: Verdict = (resolve_name(checker) if isinstance(checker, str) else checker)(
         task, saved, limits
     )
     require(verdict.valid, verdict.reason)
     require(verdict.basis == basis, f"It claims to be {basis}, but is {verdict.basis}.")
+    if saved.ending == "strict":
+        return replace(verdict, reason=f"{verdict.reason} The end of an episode excuses nothing.")
     return verdict
 
 

@@ -16,6 +16,7 @@ from shieldwall.check.verdict import RefutedError, Verdict, require
 from shieldwall.game.joint_graph import FRONTIER, TERMINAL, JointGraph
 from shieldwall.graph.explore import explore
 from shieldwall.limits import DEFAULT_LIMITS, Limits
+from shieldwall.logic.ending import under
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.runtime.named import holds_model
 from shieldwall.runtime.saved import SavedShield
@@ -31,6 +32,7 @@ def check_table(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS)
         Monitor.from_formula(text, labels=game.label_names, max_states=limits.max_monitor_states)
         for text in texts
     ]
+    claims = [under(saved.ending, each) for each in claims]
     # A copy is traced afresh, so nothing that the solver's run left behind is used.
     graph = explore(copy(game), stop=None if game.finite else claims[0], limits=limits)
     require(holds_model(saved, graph), "Its copy of the model is not the task's model.")

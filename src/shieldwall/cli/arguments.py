@@ -24,6 +24,7 @@ Settings = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
 Formula = Annotated[str | None, Option(help=OPTIONS["formula"].help)]
+Ending = Annotated[str | None, Option(help=OPTIONS["ending"].help)]
 Boxes = Annotated[str, Option(help=OPTIONS["boxes"].help)]
 
 

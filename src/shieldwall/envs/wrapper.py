@@ -13,6 +13,7 @@ from shieldwall.envs.masked import MaskedEnv, StepResult, require_replacement
 from shieldwall.errors import InputError, ShieldError
 from shieldwall.game import outside
 from shieldwall.game.outside import Infos, own_mask, split_mask, without_mask
+from shieldwall.logic.ending import ENDED, under
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.runtime.actions import Vector, combinations
 from shieldwall.runtime.arrays import draw_allowed
@@ -196,7 +197,8 @@ class ShieldedEnv(WrappedEnv):
         self._project, self._labels, self._declared = project, labels, outside.Declared(env)
         self._label_names = tracker.model.label_names
         with well_formed():
-            self._monitor = Monitor.from_formula(saved.claim["formula"], labels=self._label_names)
+            monitor = Monitor.from_formula(saved.claim["formula"], labels=self._label_names)
+            self._monitor, self._read_labels = under(saved.ending, monitor), monitor.labels
             _warn_of_opponent(saved.claim.get("opponent"))
         self._certain, self._watched = not saved.claim.get("bound"), self._monitor.initial
 
@@ -208,13 +210,13 @@ class ShieldedEnv(WrappedEnv):
 
     def _play(self, actions: dict[str, int]) -> tuple[StepResult, bool]:
         result = self.env.step(actions)
-        self._watch(self._watched, result[0])
+        self._watch(self._watched, result[0], ended=all(result[2].values()))
         return result, self._watched == REJECT
 
-    def _watch(self, before: int, observations: Mapping[str, Any]) -> None:
+    def _watch(self, before: int, observations: Mapping[str, Any], *, ended: bool = False) -> None:
         self._declared.require(observations)
-        true = outside.real_labels(self._labels(self.env), self._label_names, self._monitor.labels)
-        self._watched = self._monitor.step(before, true)
+        true = outside.real_labels(self._labels(self.env), self._label_names, self._read_labels)
+        self._watched = self._monitor.step(before, [*true, ENDED] if ended else true)
 
     def _follow(self, executed: Vector | None) -> None:
         self._tracker.move(executed, self._project(self.env))

@@ -19,6 +19,7 @@ from shieldwall.game.draw import draw_between, draw_weighted, thresholds
 from shieldwall.game.dtypes import flatten as flatten
 from shieldwall.game.dtypes import whole_fields as whole_fields
 from shieldwall.limits import MAX_ACTIONS
+from shieldwall.logic.ending import ENDED
 
 State = TypeVar("State")
 
@@ -293,6 +294,8 @@ class Game(ABC, Generic[State]):
         }
         parts = list(families.values())
         if names is not None:
+            if ENDED in names:
+                families[ENDED,] = jnp.ravel(self.terminal(state))
             # Picking from the families lets the compiler drop those that nobody reads.
             place = {name: (key, i) for key in families for i, name in enumerate(key)}
             for name in names:

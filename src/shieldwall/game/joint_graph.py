@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shieldwall.errors import unknown
+from shieldwall.logic.ending import ENDED
 from shieldwall.runtime.actions import joint_actions as joint_actions
 from shieldwall.runtime.actions import joint_count as joint_count
 
@@ -106,6 +107,10 @@ class JointGraph:
 
     def valuation(self, names: Sequence[str]) -> np.ndarray:
         """bool [states, len(names)]."""
+        if ENDED in names:
+            place = names.index(ENDED)
+            others = self.valuation([*names[:place], *names[place + 1 :]])
+            return np.insert(others, place, self.kind == TERMINAL, axis=1)
         for name in names:
             if name not in self.label_names:
                 raise unknown("label", name, self.label_names)

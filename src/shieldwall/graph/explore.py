@@ -19,6 +19,7 @@ from shieldwall.game.sampling import weighted_starts
 from shieldwall.graph import interning
 from shieldwall.graph.expansion import expansion_of
 from shieldwall.limits import DEFAULT_LIMITS, Limits
+from shieldwall.logic.ending import lenient
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.progress import progress
 
@@ -50,6 +51,7 @@ class Explorer:
     """A search that can go on past its frontier later."""
 
     def __init__(self, game: Game[Any], stop: Monitor | None, limits: Limits) -> None:
+        stop = stop and lenient(stop)
         self.game, self.stop, self.limits = game, stop, limits
         _refuse_if_hopeless(game, limits, whole=stop is None or not game.finite)
         self._actions = joint_count(game.action_counts)

@@ -6,6 +6,7 @@ from typing import Any
 
 from shieldwall.check.saved import checked
 from shieldwall.errors import InputError
+from shieldwall.logic.ending import under
 from shieldwall.play.episode import Opponents, ShieldedGame
 from shieldwall.play.opponents import assumed_opponents
 from shieldwall.play.shield import Shield
@@ -76,6 +77,7 @@ def from_saved(
     if not claim["formula"] or (plays and plays != claim["opponent"]["name"]):
         layout = replace(layout, certain=False)
     monitor = compile_formula(task, claim["formula"] or task.formula(), request.limits)
+    monitor = under(shields[0].ending, monitor)
     returns: list[Any] = [each.get("best_return") for each in claims]
     return ShieldedTask(
         "+".join([claim["name"], *layout.profiles[1:]]),
@@ -87,9 +89,10 @@ def from_saved(
 
 
 def _checked(task: Task, request: Request) -> SavedShield:
-    saved = SavedShield.load(str(request.load))
+    saved = SavedShield.load(str(request.load)).under(request.ending)
     kind = saved.claim["name"].partition(":")[0]
     bare = Request(load=request.load, limits=request.limits, observe_memory=request.observe_memory)
+    bare = replace(bare, ending=request.ending)
     named = replace(bare, sees="own") if "sees" in saved.claim else replace(bare, shield=kind)
     if request not in (bare, named):
         raise InputError(

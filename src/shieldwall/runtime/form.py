@@ -26,6 +26,8 @@ def claim_misfit(
 ) -> str | None:
     """How a claim departs from the form that all have, with `own` laid over it."""
     form = {**COMMON, **own}
+    if claim.get("at_end") == "strict":
+        form["at_end"] = str
     if obligations:
         if claim["name"].partition(":")[0] not in ("local", "contract"):
             return f"its name, {claim['name']!r}, is that of no shield of its layout"

@@ -47,6 +47,7 @@ class Layout(ABC):
             "module:name", which only `check` imports.
         mover: If its shields can fit a task with other parameters, the "module:name" of a function
             of (task, saved shield, limits) that proves one anew, and gives it as it is then saved.
+        strict: Whether its checker and mover follow `SavedShield.ending`.
         fields: The length of the states that it reads, or None if it reads none.
         feature_count: The width of `features`.
         central: Whether only `allowed_joint` is safe to choose from, and `allowed` is not.
@@ -63,6 +64,7 @@ class Layout(ABC):
 
     checker: ClassVar[Any]
     mover: ClassVar[str | None] = None
+    strict: ClassVar[bool] = False
 
     action_counts: Vector
     fields: int | None = None

@@ -37,6 +37,7 @@ class TableLayout(Layout):
     """
 
     checker = "shieldwall.check.table:check_table"
+    strict = True
 
     states: Lookup
     letter: Any

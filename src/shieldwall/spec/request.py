@@ -97,6 +97,16 @@ class Request:
     masks: Any = _option(  # noqa: RUF009
         None, str, "Prove masks of your own, given as file.py:function.", late=True
     )
+    keep_goal: bool = _option(
+        False, bool, "Also mask what would make success unreachable.", late=True
+    )
+    ending: str = _option(
+        "excuse",
+        str,
+        "What an episode's end does to a pending deadline: excuse it, or be strict.",
+        choices=("excuse", "strict"),
+        late=True,
+    )
     limits: Limits = DEFAULT_LIMITS
 
     def __post_init__(self) -> None:

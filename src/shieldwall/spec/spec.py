@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from shieldwall.errors import InputError, unknown
+from shieldwall.logic.ending import lenient, under
 from shieldwall.logic.monitor import Monitor
 from shieldwall.spec.obligations import compile_formula, compile_obligations, obligation_texts
 from shieldwall.spec.profile import GLOBAL, Profile
@@ -31,7 +32,20 @@ class Spec:
 
     @cached_property
     def monitor(self) -> Monitor:
-        return compile_formula(self.task, self.formula, self.request.limits)
+        """For the ending that is asked for, as are the obligations."""
+        request = self.request
+        return under(request.ending, compile_formula(self.task, self.formula, request.limits))
+
+    @cached_property
+    def keeps_goal(self) -> bool:
+        from shieldwall.game.success import has_goal  # a DRN file's risk needs no JAX
+
+        if self.request.keep_goal and not has_goal(self.task.game):
+            raise InputError(
+                "--keep-goal needs a goal, and this game has neither `success` nor `terminal`. "
+                "Give it one of them."
+            )
+        return bool(self.request.keep_goal)
 
     @cached_property
     def roles(self) -> Roles:
@@ -49,7 +63,7 @@ class Spec:
             if known := task.profiles_for(self.formula, local=kind):
                 return known[0]
         # With nothing written for this formula, whoever may speak of all its labels promises it.
-        labels = set(self.monitor.labels)
+        labels = set(lenient(self.monitor).labels)
         for label in (label for alphabet in task.alphabets.values() for label in alphabet):
             if label not in task.game.label_names:
                 raise unknown("label in an alphabet:", label, task.game.label_names)
@@ -66,4 +80,5 @@ class Spec:
     def obligations(self) -> list[Monitor]:
         """Each agent's, under `profile`."""
         texts = obligation_texts(self.task, self.profile, self.formula)
-        return compile_obligations(self.task, texts, self.request.limits)
+        monitors = compile_obligations(self.task, texts, self.request.limits)
+        return [under(self.request.ending, monitor) for monitor in monitors]

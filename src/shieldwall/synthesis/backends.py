@@ -38,10 +38,10 @@ class Backend:
 BACKENDS = {
     "explicit": Backend(
         {
-            "none": ("agents", "opponent"),
-            "local": ("profiles",),
-            "joint": (),
-            "contract": ("profiles", "boxes"),
+            "none": ("agents", "opponent", "ending"),
+            "local": ("profiles", "keep_goal", "ending"),
+            "joint": ("keep_goal", "ending"),
+            "contract": ("profiles", "boxes", "keep_goal", "ending"),
         },
         "shieldwall.synthesis.explicit.backend",
     ),

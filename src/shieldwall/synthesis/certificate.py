@@ -1,6 +1,6 @@
 """The answer to "is there such a shield?", with its evidence."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from shieldwall.errors import NoShieldError
 from shieldwall.graph.trace import Counterexample
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.spec.task import Task
+from shieldwall.synthesis.outlook import Outlook
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -26,6 +27,9 @@ class Certificate:
         mask_sizes: The allowed actions, summed over agents and non-terminal winning nodes.
         permissiveness: The mean share of available actions that are allowed there.
         best_return: The best expected team return of any central policy under the shield.
+        best_success: The highest chance of success of any such policy, within the time limit.
+        dead_ends: How many nodes can be reached under the masks, though success is impossible from
+            them. Like `best_success`, it is None if it is not known, or the game has no goal.
         sees: What the masks depend on: the "state", or each agent's "own" observations.
         warnings: What a user should know before relying on it, in plain words.
         counterexample: Why the answer is no.
@@ -42,12 +46,17 @@ class Certificate:
     mask_sizes: int | None = None
     permissiveness: float | None = None
     best_return: float | None = None
+    best_success: float | None = None
+    dead_ends: int | None = None
     sees: str = "state"
     warnings: tuple[str, ...] = ()
     counterexample: Counterexample | None = None
     details: Mapping[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
     _shield: SavedShield | None = field(default=None, repr=False)
+    # Works out the figures about success, for which training has no use. Without it, they come
+    # from running the saved shield.
+    _outlook: Callable[[], Outlook] | None = field(default=None, repr=False)
 
     @property
     def certified(self) -> bool:

@@ -23,7 +23,8 @@ def certify(task: Task, request: Request, *, optimality: bool = False) -> Certif
         raise InputError("--optimality does not apply to --shield probabilistic.")
     with stopwatch() as seconds:
         certificate = ask(Spec(task, request), "certify")
-    certificate = replace(certificate, seconds=seconds())
+    saved = certificate._shield and certificate._shield.under(request.ending)
+    certificate = replace(certificate, seconds=seconds(), _shield=saved)
     return _with_optimality(task, request, certificate) if optimality else certificate
 
 
@@ -38,7 +39,9 @@ def _with_optimality(task: Task, request: Request, certificate: Certificate) -> 
     """Adds, to `details`, the best returns that a central shield and no shield would leave."""
     details: dict[str, Any] = {}
     for key, shield in (("joint_best_return", "joint"), ("unshielded_best_return", "none")):
-        other = Request(shield=shield, formula=certificate.formula, limits=request.limits)
+        other = Request(
+            shield=shield, formula=certificate.formula, ending=request.ending, limits=request.limits
+        )
         details[key] = synthesise(Spec(task, other))[1].best_return
     own, ceiling = certificate.best_return, details["joint_best_return"]
     details["reward_optimal"] = None

@@ -10,7 +10,7 @@ from shieldwall.spec.request import Request
 
 _KEYS = (
     "name certified basis formula obligations safe_states winning_states mask_sizes "
-    "permissiveness best_return sees warnings"
+    "permissiveness best_return best_success dead_ends sees warnings"
 )
 
 
@@ -36,7 +36,7 @@ def certify(
     task = open_task(name, settings)
 
     from shieldwall.experiments.runs import with_opponent
-    from shieldwall.synthesis.certify import certify
+    from shieldwall.play.outlook import certify
 
     certificate = certify(task, with_opponent(task, request), optimality=optimality)
     if out is not None and certificate.certified:
@@ -53,11 +53,11 @@ def certify(
                 rows += [(f"  {agent}", obligation) for agent, obligation in value.items()]
             elif key == "assumptions":
                 rows += [("assumes", sentence) for sentence in value]
-            elif key == "warnings":
-                rows += [("warning", sentence) for sentence in value]
-            elif value is not None:
+            elif value is not None and key != "warnings":
                 rows.append(("shield" if key == "name" else key.replace("_", " "), value))
         print_table(rows)
+        for warning in certificate.warnings:
+            print(f"\nWarning: {warning}")
         if why is not None:
             print(f"\n{why}")
     if why is not None:

@@ -2,7 +2,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from shieldwall.cli.arguments import Json, Settings, limit_flags, pairs, prepare
+from shieldwall.cli.arguments import Ending, Json, Settings, limit_flags, pairs, prepare
 from shieldwall.cli.output import print_json
 from shieldwall.limits import Limits
 
@@ -15,6 +15,7 @@ def check(
         str | None, Option(help="The task to check it against; needed unless it is built in.")
     ] = None,
     settings: Settings = None,
+    ending: Ending = None,
     limits: Limits,
     as_json: Json = False,
 ) -> None:
@@ -23,7 +24,9 @@ def check(
 
     from shieldwall.api.contracts import check_shield
 
-    verdict = check_shield(path, task=task, parameters=pairs(settings), **vars(limits))
+    verdict = check_shield(
+        path, task=task, ending=ending, parameters=pairs(settings), **vars(limits)
+    )
     if as_json:
         print_json(vars(verdict))
     else:

@@ -20,6 +20,7 @@ from shieldwall.game.circuit.terms import Site, Term
 from shieldwall.game.circuit.words import Word
 from shieldwall.game.game import Game, flatten
 from shieldwall.game.sampling import start_states
+from shieldwall.logic.ending import ENDED
 from shieldwall.logic.monitor import Monitor
 
 # The most chance outcomes that are taken from a list.
@@ -163,6 +164,8 @@ class SymbolicState:
         return self.apply(self.rules._families, doing="Tracing the game's labels")
 
     def label(self, name: str) -> int:
+        if name == ENDED:
+            return self.terminal
         families, places = self._labels, self.rules._places
         if name not in places:
             raise unknown("label", name, places)

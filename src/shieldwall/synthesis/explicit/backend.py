@@ -1,9 +1,11 @@
 """Local, joint and contract shields from the whole graph of a game."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from shieldwall.errors import InputError, LimitError
+from shieldwall.game.success import successes
 from shieldwall.graph.shared import Extension, graph_of
 from shieldwall.runtime.named import with_model
 from shieldwall.runtime.saved import SavedShield
@@ -14,6 +16,7 @@ from shieldwall.spec.view import can_derive
 from shieldwall.synthesis.certificate import Certificate, claim_about
 from shieldwall.synthesis.explicit.explain import Explanation, Query, explain_masks
 from shieldwall.synthesis.explicit.solution import Synthesis
+from shieldwall.synthesis.outlook import Outlook, outlook_of
 
 # How many steps past the formula's violations an endless game is followed, to see whether
 # obligations that tolerate a violation are doomed by it later.
@@ -56,6 +59,7 @@ def synthesise(spec: Spec) -> tuple[str, Synthesis]:
         keep_best=spec.request.boxes == "best",
         hopeful=graph.stopped_by is not None,
         limits=limits,
+        success=partial(successes, spec.task.game) if spec.keeps_goal else None,
     )
     if graph.stopped_by is None or kind == "none":
         return name, synthesis
@@ -81,6 +85,12 @@ def _settled(task: Task, hoping: Synthesis) -> Synthesis:
     return hoping
 
 
+def _outlook(task: Task, synthesis: Synthesis) -> Outlook:
+    product, reachable = synthesis.product, synthesis.reachable
+    reachable = reachable._replace(base_row=product.unfolding.base_row[reachable.base_row])
+    return outlook_of(task.game, synthesis.formula, product, reachable, synthesis.limits)
+
+
 def _certificate(task: Task, name: str, synthesis: Synthesis) -> Certificate:
     graph, kind, agents = synthesis.graph, synthesis.kind, task.game.agents
     result: dict[str, Any] = {"best_return": synthesis.best_return}
@@ -97,6 +107,8 @@ def _certificate(task: Task, name: str, synthesis: Synthesis) -> Certificate:
         result |= {"mask_sizes": synthesis.mask_sizes, "permissiveness": synthesis.permissiveness}
         if not synthesis.boxes_are_largest:
             result["details"] = {"boxes": "safe, but the search for the largest was cut short"}
+    if synthesis.realisable:
+        result["_outlook"] = partial(_outlook, task, synthesis)
     if kind != "none" and synthesis.certified:
         saved = SavedShield(
             claim_about(task, layout="table", **claim), synthesis.table().to_arrays()

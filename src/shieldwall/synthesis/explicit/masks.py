@@ -26,17 +26,19 @@ def local_mask(region: Region) -> np.ndarray:
     return (sides(available, counts) & ~sides(available & ~region.safe, counts))[:, region.agent]
 
 
-def contract_masks(region: Region, *, keep_best: bool = False) -> tuple[np.ndarray, bool]:
-    """A box for every node, and whether each is known to be a largest one.
+def boxes_in(
+    product: Product, safe: np.ndarray, *, keep_best: bool = False
+) -> tuple[np.ndarray, bool]:
+    """A box of `safe` joint actions for every node, and whether each is known to be a largest one.
 
     Of the largest boxes, it is the one that keeps the best return within reach. With `keep_best`,
     it is the largest of the boxes that hold a best safe joint action.
     """
-    product, graph = region.product, region.product.graph
-    patterns, number = distinct_rows(region.safe)
-    worth = worth_of(product, region.safe) if keep_best else None
+    graph, worth = product.graph, worth_of(product, safe) if keep_best else None
     if worth is not None:
-        return _around_best(region, patterns, number, worth)
+        best = boxes.best_actions(safe, product.rows.row_start, product.state, graph.choice, worth)
+        return boxes_around(product, safe, best)
+    patterns, number = distinct_rows(safe)
     anchors = np.full(len(patterns), -1)
     offsets, found, complete = boxes.largest_boxes(patterns, graph.joint_actions, anchors)
     begin, end = offsets[number], offsets[number + 1]
@@ -54,15 +56,11 @@ def contract_masks(region: Region, *, keep_best: bool = False) -> tuple[np.ndarr
     return _with_empty(found)[np.where(end > begin, chosen, -1)], complete
 
 
-def _around_best(
-    region: Region, patterns: np.ndarray, number: np.ndarray, worth: np.ndarray
-) -> tuple[np.ndarray, bool]:
-    product, graph = region.product, region.product.graph
-    optimal = boxes.best_actions(
-        region.safe, product.rows.row_start, product.state, graph.choice, worth
-    )
-    # One search for each pair of a pattern and a best action that occurs with it.
-    cases, case = distinct_rows(np.concatenate([region.safe, optimal], axis=1))
+def boxes_around(product: Product, safe: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Like `boxes_in`, the largest boxes that hold a `wanted` joint action; empty without one."""
+    graph, (patterns, number) = product.graph, distinct_rows(safe)
+    # One search for each pair of a pattern and a wanted action that occurs with it.
+    cases, case = distinct_rows(np.concatenate([safe, wanted], axis=1))
     pattern_of = np.zeros(len(cases), np.int64)
     pattern_of[case] = number
     width = patterns.shape[1]

@@ -79,6 +79,14 @@ class Product:
     def rows_taken(self, actions: np.ndarray) -> np.ndarray:
         return fixpoint.rows_taken(self.rows.row_start, self.state, self.graph.choice, actions)
 
+    def under(self, actions: np.ndarray) -> Unfolding:
+        """All that these joint actions [nodes, joint actions] let happen."""
+        rows, letter, taken = self.rows, np.zeros(len(self), np.int32), self.rows_taken(actions)
+        nodes, edges = len(self) + 1, len(rows.target) + 1
+        return unfold(
+            rows, self.starts, letter, [], allowed=taken, max_nodes=nodes, max_edges=edges
+        )
+
     def outcomes(self, node: int, joint: int) -> list[tuple[int, int]]:
         """The node (or `REJECTED`) and the state after each outcome of an available action."""
         row = self.rows.row_start[node] + self.graph.choice[self.state[node], joint]

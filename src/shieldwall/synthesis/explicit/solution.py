@@ -1,6 +1,6 @@
 """Local, joint and contract shields on any joint graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,7 +16,8 @@ from shieldwall.runtime.table import MaskTable
 from shieldwall.solve.boxes import members
 from shieldwall.solve.product import REJECTED, Unfolding, unfold
 from shieldwall.solve.returns import best_values
-from shieldwall.synthesis.explicit.masks import contract_masks, local_mask, sides
+from shieldwall.synthesis.explicit.goal import GoalRegion
+from shieldwall.synthesis.explicit.masks import boxes_in, local_mask, sides
 from shieldwall.synthesis.explicit.product import Path, Product, build_product, letter_tables
 from shieldwall.synthesis.explicit.region import Region
 
@@ -37,6 +38,7 @@ class Synthesis:
         keep_best: Whether each box must hold a best safe joint action.
         hopeful: Whether to solve as if frontier states were winning. A shield that lets one be
             reached is refused all the same.
+        success: If the masks are to keep it within reach, from a graph to bool [its states].
     """
 
     graph: JointGraph
@@ -46,6 +48,7 @@ class Synthesis:
     keep_best: bool = False
     hopeful: bool = False
     limits: Limits = DEFAULT_LIMITS
+    success: Callable[[JointGraph], np.ndarray] | None = None
 
     @cached_property
     def product(self) -> Product:
@@ -69,17 +72,34 @@ class Synthesis:
 
     @property
     def realisable(self) -> bool:
-        """Whether the obligations can be kept from every start."""
-        return not any(len(region.losing_starts) for region in self.regions)
+        """Whether the obligations can be kept from every start, and the goal if it is to be."""
+        if any(len(region.losing_starts) for region in self.regions):
+            return False
+        return self.goal is None or bool(self.goal.winning[self.product.starts].all())
+
+    @cached_property
+    def goal(self) -> GoalRegion | None:
+        if self.success is None:
+            return None
+        product, safe = self.product, self.regions[0].safe
+        if self.kind == "local":
+            safe = members(self._local_masks(), self.graph.action_counts)
+        won = np.where(product.frontier, self.hopeful, self.success(self.graph)[product.state])
+        return GoalRegion(product, safe, won)
 
     @cached_property
     def _masks(self) -> tuple[np.ndarray, bool]:
-        if self.kind == "contract":
-            return contract_masks(self.regions[0], keep_best=self.keep_best)
-        if self.kind != "local":
+        if self.kind in ("none", "joint"):
             return sides(self.actions, self.graph.action_counts), True
+        if self.goal is not None:
+            return self.goal.boxes(keep_best=self.keep_best)
+        if self.kind == "contract":
+            return boxes_in(self.product, self.regions[0].safe, keep_best=self.keep_best)
+        return self._local_masks(), True
+
+    def _local_masks(self) -> np.ndarray:
         own = [local_mask(region)[self.own_nodes(region)] for region in self.regions]
-        return np.stack(own, axis=1), True
+        return np.stack(own, axis=1)
 
     def own_nodes(self, region: Region) -> np.ndarray:
         """For each node of `product`, the node of a local region that it projects to."""
@@ -102,7 +122,7 @@ class Synthesis:
     def actions(self) -> np.ndarray:
         """bool [nodes, joint actions]: all that the shield lets the team do."""
         if self.kind in ("none", "joint"):
-            return self.regions[0].safe
+            return (self.goal or self.regions[0]).safe
         return members(self.masks, self.graph.action_counts)
 
     def _under_masks(self, monitors: Sequence[Monitor]) -> Unfolding:
@@ -163,7 +183,7 @@ class Synthesis:
     @property
     def mask_sizes(self) -> int:
         """Summed over agents and non-terminal winning nodes, each agent's own if local."""
-        if self.kind == "local":
+        if self.kind == "local" and self.goal is None:
             return sum(int(local_mask(region).sum()) for region in self.regions)
         return int(self.masks.sum())
 
@@ -195,6 +215,8 @@ class Synthesis:
         for region in self.regions:
             if len(region.losing_starts):
                 return self._unrealisable(region)
+        if self.goal is not None and not self.realisable:
+            return (*self.goal.failure(), [])
         goal = REJECTED if self._violated else int(self._strays[0])
         path = self.product.path(self.watched, goal, self.actions)
         if not self._violated:

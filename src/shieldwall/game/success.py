@@ -1,0 +1,45 @@
+"""Which states of a game are a success, and whether it has such a notion at all."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from shieldwall.errors import users_code
+from shieldwall.game.game import Game
+from shieldwall.game.joint_graph import TERMINAL, JointGraph
+from shieldwall.game.listed import ListedGame
+from shieldwall.game.python_game import PythonGame
+from shieldwall.timing import compiling
+
+_BATCH = 2**14
+
+
+def declares(game: Game[Any], rule: str) -> bool:
+    """Whether the game has a `rule` of its own: "terminal" or "success"."""
+    if isinstance(game, PythonGame):
+        return getattr(game._rules, rule) is not None
+    if isinstance(game, ListedGame):
+        graph, _, success = game.listing()
+        ends = graph.kind == TERMINAL
+        return bool((ends if rule == "terminal" else success != ends).any())
+    return game.overrides_rule(rule)
+
+
+def has_goal(game: Game[Any]) -> bool:
+    """A game that says nothing of ends or of success just runs until the time limit."""
+    return declares(game, "terminal") or declares(game, "success")
+
+
+def successes(game: Game[Any], graph: JointGraph, states: np.ndarray | None = None) -> np.ndarray:
+    """bool, for each of these states of the game's graph, or for all."""
+    states = np.arange(graph.state_count) if states is None else states
+    if isinstance(game, ListedGame):
+        return game.listing().success[graph.states[states, 0]]
+    if not game.overrides_rule("success"):
+        return graph.kind[states] == TERMINAL
+    batches = np.resize(states, (-(-len(states) // _BATCH), _BATCH))
+    with compiling(), users_code("Tracing the game's success"):
+        rule = jax.jit(jax.vmap(lambda vector: game.success(game.unflatten(vector))))
+        found = [rule(graph.states[batch].astype(np.int32)) for batch in batches]
+    return np.array(found, bool).ravel()[: len(states)]
