@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from shieldwall.game.circuit import tables, words
@@ -87,7 +88,7 @@ class Guesser:
     def against(self, model: Model, fault: int, scopes: Sequence[Sequence[int]]) -> Iterator[Fact]:
         """Facts that fail in the model, simple ones first. `scopes` list variables to try."""
         values = np.array(list(map(model.number, self._system.variables)))
-        guesses = [self._single(values, scopes[0]), self._idle(fault)]
+        guesses = [self._circles(), self._single(values, scopes[0]), self._idle(fault)]
         guesses += [self._pairs(values, scopes[0]), self._single(values, scopes[1])]
         guesses += [self._pairs(values, scopes[1])]
         for guess in (*guesses, map(self._joint, map(tuple, scopes))):
@@ -117,6 +118,25 @@ class Guesser:
             if features
             else None
         )
+
+    def _circles(self) -> Iterator[Fact | None]:
+        """Nobody overtakes: an array of the state rises, or falls, all the way round but once."""
+        c, end = self._system.circuit, 0
+        for leaf in jax.tree.leaves(self._system.game.bounds()[0]):
+            places, end = np.arange(end, end + np.size(leaf)), end + np.size(leaf)
+            for way in (1, -1) if np.ndim(leaf) == 1 and len(places) > 2 else ():
+                pairs = np.column_stack([places, np.roll(places, way)])
+                if ("circle", end, way) not in self._made:
+                    self._made["circle", end, way] = None
+                    if (
+                        (self._seen[:, pairs[:, 0]] >= self._seen[:, pairs[:, 1]]).sum(1) > 1
+                    ).any():
+                        continue
+                    rises = [words.less(c, *(self._system.variables[k] for k in p)) for p in pairs]
+                    once = words.flag(c.all(c.either(*two) for two in combinations(rises, 2)))
+                    fact = Fact(self._system, ("circle", end, way), [once], np.array([[1]]), True)
+                    self._made[fact.key] = fact
+                yield self._made["circle", end, way]
 
     def _single(self, values: np.ndarray, scope: Sequence[int]) -> Iterator[Fact | None]:
         for k in scope:
