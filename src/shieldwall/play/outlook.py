@@ -21,8 +21,8 @@ from shieldwall.spec.obligations import compile_formula
 from shieldwall.spec.request import Request
 from shieldwall.spec.task import Task
 from shieldwall.synthesis import certify as synthesis
-from shieldwall.synthesis.certificate import Certificate
-from shieldwall.synthesis.outlook import Outlook, Plays, leans_on_ending, shown
+from shieldwall.synthesis.certificate import Certificate, Outlook
+from shieldwall.synthesis.explicit.outlook import Plays, leans_on_ending, shown
 from shieldwall.timing import stopwatch
 
 # The steps, one for each node, joint action and outcome, that may go into listing all play under

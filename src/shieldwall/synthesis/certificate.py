@@ -3,13 +3,20 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from shieldwall.errors import NoShieldError
 from shieldwall.graph.trace import Counterexample
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.spec.task import Task
-from shieldwall.synthesis.outlook import Outlook
+
+
+class Outlook(NamedTuple):
+    """The part of a certificate that is about success. What is not known is None."""
+
+    best_success: float | None = None
+    dead_ends: int | None = None
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

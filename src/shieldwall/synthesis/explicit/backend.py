@@ -13,10 +13,10 @@ from shieldwall.spec.profile import Profile
 from shieldwall.spec.spec import Spec
 from shieldwall.spec.task import Task
 from shieldwall.spec.view import can_derive
-from shieldwall.synthesis.certificate import Certificate, claim_about
+from shieldwall.synthesis.certificate import Certificate, Outlook, claim_about
 from shieldwall.synthesis.explicit.explain import Explanation, Query, explain_masks
+from shieldwall.synthesis.explicit.outlook import outlook_of
 from shieldwall.synthesis.explicit.solution import Synthesis
-from shieldwall.synthesis.outlook import Outlook, outlook_of
 
 # How many steps past the formula's violations an endless game is followed, to see whether
 # obligations that tolerate a violation are doomed by it later.

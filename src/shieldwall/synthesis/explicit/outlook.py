@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,17 +16,10 @@ from shieldwall.logic.ending import excusable, lenient, under
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.solve.product import REJECTED, Unfolding, shortest_path, unfold
 from shieldwall.solve.reach import NEVER, best_chances, distances
+from shieldwall.synthesis.certificate import Outlook
 from shieldwall.synthesis.explicit.product import Product, letter_tables
 
 _SHOWN_STEPS, _SHORT_PICTURE = 24, 60
-
-
-class Outlook(NamedTuple):
-    """The part of a certificate that is about success. What is not known is None."""
-
-    best_success: float | None = None
-    dead_ends: int | None = None
-    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
