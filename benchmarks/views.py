@@ -1,20 +1,11 @@
-"""Shields from views: the cost of certifying, its growth with the team, and risky play.
+"""Risky play under shields from views, judged on the true game.
 
-    python benchmarks/views.py [certify] [growth] [play]
-
-`certify` runs the command in a process of its own, without compiled JAX code. Set SHIELDWALL_CACHE
-to an empty folder, and NUMBA_CACHE_DIR to another, to include compiling the solvers too.
+python benchmarks/views.py
 """
 
-import json
 import math
-import os
-import subprocess
 import sys
-import time
 from pathlib import Path
-
-import numpy as np
 
 from shieldwall.spec.spec import Spec
 from shieldwall.tasks.pressure_plate.specification import OPEN_DOORS, RETURN_ROUTES, STRICT
@@ -33,57 +24,6 @@ def title(name, parameters, formula):
     return f"{parameters.get('layout', name):12} {formula:33}"
 
 
-def certifying():
-    print("whole process: CPU seconds, peak MB, profile")
-    for name, parameters, formula in CASES:
-        settings = [f"--set={key}={value}" for key, value in parameters.items()]
-        command = [sys.executable, "-m", "shieldwall", "certify", name, *settings]
-        process = subprocess.Popen(
-            [*command, "--formula", formula, "--json"],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"},
-        )
-        result = json.load(process.stdout)
-        usage = os.wait4(process.pid, 0)[2]
-        print(
-            title(name, parameters, formula),
-            f"{usage.ru_utime + usage.ru_stime:5.1f} {usage.ru_maxrss / 1024:5.0f}",
-            result["name"] if result["certified"] else "NOT CERTIFIED",
-            flush=True,
-        )
-
-
-def growth():
-    import jax
-
-    from shieldwall.spec.request import Request
-    from shieldwall.synthesis.certify import certify
-    from shieldwall.tasks.pressure_plate import task_of
-    from shieldwall.tasks.pressure_plate.game import PressurePlate
-    from shieldwall.tasks.pressure_plate.layout import corridor
-
-    jax.config.update("jax_enable_compilation_cache", False)
-
-    def run(agents):
-        began = time.process_time()
-        task = task_of(PressurePlate(corridor(agents)), {})
-        certificate = certify(task, Request(views=True))
-        assert certificate.certified
-        return time.process_time() - began, sum(certificate.safe_states.values())
-
-    run(2)  # Loads the solvers.
-    print("agents, CPU seconds with compilation and the sampled test, nodes in all views")
-    teams, seconds = range(3, 13), []
-    for agents in teams:
-        spent, nodes = run(agents)
-        seconds.append(spent)
-        print(f"{agents:3} {spent:6.2f} {nodes:6}", flush=True)
-    for first in (0, 5):
-        power = np.polyfit(np.log(teams[first:]), np.log(seconds[first:]), 1)[0]
-        print(f"from {teams[first]} agents up, time grows as agents^{power:.2f}")
-
-
 def playing():
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
     from view_play import plate_scores, platoon_scores, player
@@ -91,7 +31,7 @@ def playing():
     from shieldwall.play.build import from_saved, shielded_task
     from shieldwall.spec.request import Request
     from shieldwall.synthesis.certificate import certified_shield
-    from shieldwall.synthesis.views.backend import compose
+    from shieldwall.synthesis.views.choice import compose
     from shieldwall.tasks.registry import load_task
 
     for name, parameters, formula in CASES:
@@ -115,6 +55,4 @@ def playing():
 
 
 if __name__ == "__main__":
-    parts = {"certify": certifying, "growth": growth, "play": playing}
-    for part in sys.argv[1:] or parts:
-        parts[part]()
+    playing()

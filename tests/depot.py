@@ -95,9 +95,7 @@ class Tanks(Game):
         rain = jnp.arange(len(self.agents)) == chance
         inflow = state.pump + rain + 3 * (state.meter == self.period - 1)
         level = jnp.clip(state.level + inflow, 0, self.depth)
-        after = Water(
-            level, state.pump + actions - 1, jnp.minimum(state.meter + 1, self.period - 1)
-        )
+        after = Water(level, state.pump + actions - 1, (state.meter + 1) % self.period)
         return after, level.astype(jnp.float32)
 
     def label(self, state):

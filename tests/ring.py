@@ -104,3 +104,20 @@ def ring(robots=3, *, flaw=None, game=None, change=lambda i, view: {}):
             yield replace(view, **change(i, view))
 
     return Task(game, formulas={"apart": apart}, views=views)
+
+
+def bare_ring(robots=3):
+    """With no views."""
+    return replace(ring(robots), views=None)
+
+
+def derived_ring(robots=3, **options):
+    """A view knows whether its gap is none, one cell, or all the ring but one."""
+    game = ring_game(robots)
+
+    def project(i, state):
+        gap = game.gaps(state)[i]
+        return gap == 0, gap == 1, gap == game.cells - 1
+
+    views = [View(f"gap_{i}", project=partial(project, i), **options) for i in range(robots)]
+    return replace(ring(robots), views=lambda formula, profile: views)

@@ -12,7 +12,6 @@ from shieldwall.errors import LimitError
 from shieldwall.game.circuit.gates import TRUE
 from shieldwall.game.game import flatten
 from shieldwall.logic.formula import Formula, Op
-from shieldwall.logic.monitor import Monitor
 from shieldwall.logic.syntax import excerpt, parse
 from shieldwall.spec.view import View, polarity
 from shieldwall.synthesis.views.derived import DerivedView, Deriver, Share
@@ -133,8 +132,7 @@ class Finder:
     def _split(self, conjunct: str, label: str, read: dict[str, frozenset[int]]) -> list[_Seed]:
         """A seed for each group of the alternatives by which a label does harm."""
         unknowns, c = self.unknowns, self.unknowns.circuit
-        most = self.deriver.limits.max_monitor_states
-        if Monitor.from_formula(conjunct, max_states=most).states > 1:
+        if self.deriver.monitor(conjunct).states > 1:
             return []
         flip = int(label in polarity(conjunct)[1])
         literal, field = self.deriver.label(label)[0], None

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from shieldwall.errors import require_whole
+from shieldwall.errors import InputError, require_whole
 from shieldwall.graph.trace import Counterexample
 from shieldwall.prove.induction import Proof
 from shieldwall.prove.views import prove_views
@@ -63,6 +63,8 @@ def probe(spec: Spec, steps: int | None, seed: int) -> Cover:
     """Test that the views cover the game: on `steps` sampled steps, or with None on every step."""
     require_whole("steps", 1 if steps is None else steps, 1, 2**63)
     require_whole("seed", seed, 0, 2**128)
+    if spec.task.views is None:
+        raise InputError(f"The task {spec.task.name!r} has no views. certify finds its own.")
     team = compose(spec)
     return exhaustive_cover(team) if steps is None else sampled_cover(team, steps, seed)
 

@@ -68,6 +68,7 @@ class _Audit:
         self.agents = [self.game.agents.index(agent) for agent in view.agents]
         self.visits = np.zeros(self.graph.state_count, np.int64)
         self.steps = 0
+        checked = [label for label in checked if label not in getattr(view, "bent", ())]
         self._checked, self._columns = checked, [names.index(label) for label in checked]
         self._held = self.view_graph.valuation(checked)
         self._may_miss = np.array([label in view.understates for label in checked], bool)

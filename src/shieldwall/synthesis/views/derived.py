@@ -1,11 +1,12 @@
 """Views with no game of their own: their agents, steps and labels come from the circuit."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from shieldwall.errors import InputError, LimitError
@@ -25,6 +26,9 @@ from shieldwall.synthesis.views.steps import MAX_TRIED, Relation, Steps, rows_in
 from shieldwall.synthesis.views.unknowns import CONFLICTS, Unknowns, bits_of, factors, matches
 
 _MAX_STARTS = 20_000
+
+# For each label of a view: None if it is exact, or else what the view says if in doubt.
+Ways = dict[str, bool | None]
 
 
 class Share(NamedTuple):
@@ -47,9 +51,14 @@ class Share(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class DerivedView(View):
-    """A view with everything filled in. The labels of `graph` have their true names."""
+    """A view with everything filled in. The labels of `graph` have their true names.
+
+    Attributes:
+        bent: Labels that may err either way, in states where no conjunct can be broken.
+    """
 
     graph: JointGraph
+    bent: tuple[str, ...]
     source: "Derivation" = field(repr=False)
 
     @cached_property
@@ -82,8 +91,7 @@ class Deriver:
 
     @cached_property
     def _listed_starts(self) -> np.ndarray | None:
-        test = getattr(self.task.game, "possible_start", None)
-        described = test is not None and self.unknowns.state.apply(test) is not None
+        described = self.unknowns.state.apply(self.task.game.possible_start) is not None
         return None if described else start_states(self.task.game)
 
     def _starts(self, projected: Sequence[Word]) -> np.ndarray:
@@ -108,8 +116,9 @@ class Deriver:
     @cached_property
     def invariant(self) -> list[tuple[int, set[int]]]:
         """Like the next two, literals that hold, each with the variables that it reads."""
-        given = getattr(self.task, "invariant", None)
-        return self._wired([self.unknowns.state.apply(given).literal()] if given else [])
+        given = self.task.invariant
+        truths = jax.tree.leaves(self.unknowns.state.apply(given)) if given else []
+        return self._wired(bit for truth in truths for bit in truth.literals().ravel().tolist())
 
     @cached_property
     def playable(self) -> list[tuple[int, set[int]]]:
@@ -119,13 +128,23 @@ class Deriver:
     def assumed(self, formula: str, state: SymbolicState) -> list[tuple[int, set[int]]]:
         """What the formula says of any one state, whatever came before it."""
         if (formula, state) not in self._assumed:
-            c, kept, most = self.unknowns.circuit, [], self.limits.max_monitor_states
-            for part in split(formula, self.task.game):
-                monitor = Monitor.from_formula(part, max_states=most)
+            c, kept = self.unknowns.circuit, []
+            for monitor in map(self.monitor, split(formula, self.task.game)):
                 pasts = map(words.constant, range(monitor.states))
                 kept.append(c.any(monitors.alive(c, state.watch(monitor, m)) for m in pasts))
             self._assumed[formula, state] = self._wired(kept)
         return self._assumed[formula, state]
+
+    def monitor(self, conjunct: str) -> Monitor:
+        return Monitor.from_formula(conjunct, max_states=self.limits.max_monitor_states)
+
+    def violable(self, conjuncts: Iterable[str]) -> int:
+        """False of a state only if it keeps all of these, whatever comes before and after."""
+        conjuncts, state = list(conjuncts), self.unknowns.state
+        if any(self.monitor(part).states > 1 for part in conjuncts):
+            return TRUE
+        kept = (literal for part in conjuncts for literal, _ in self.assumed(part, state))
+        return self.unknowns.circuit.all(kept) ^ 1
 
     def label(self, name: str) -> tuple[int, set[int]]:
         """Its literal, and the fields that it reads."""
@@ -147,7 +166,7 @@ class Deriver:
         self._find_steps(own)
         written = [view for view in views if view.game is not None]
         ways = _labels(own, written, conjuncts)
-        done = {each.view: each.completed(ways[each]) for each in own}
+        done = {each.view: each.completed(ways[each], conjuncts) for each in own}
         return tuple(done.get(view, view) for view in views)
 
     def _find_steps(self, derivations: Sequence["Derivation"]) -> None:
@@ -172,15 +191,15 @@ class Deriver:
 
 def _labels(
     derived: Sequence["Derivation"], written: Sequence[View], conjuncts: Sequence[str]
-) -> dict["Derivation", dict[str, bool | None]]:
-    """For each view and its labels: None if it is exact, or else what the view says if in doubt.
+) -> dict["Derivation", Ways]:
+    """Each view's labels.
 
     Any view could be in doubt about any label, and then forbid all that might break a conjunct. So
     a conjunct that no view knows exactly goes to just one: that which knows most about it.
     """
     signs = {part: polarity(part) for part in conjuncts}
     wanted = sorted({label for helps, harms in signs.values() for label in helps | harms})
-    ways: dict[Derivation, dict[str, bool | None]] = {}
+    ways: dict[Derivation, Ways] = {}
     for each in derived:
         view = each.view
         with _about(view):
@@ -200,7 +219,7 @@ def _labels(
         if fewest:
             bids = [bid for bid in bids if len(bid[1]) == fewest]
             each, doubts = min(bids, key=lambda bid: sum(map(bid[0].doubt, bid[1])))
-            if all(each.doubt(name) < 1 for name in doubts):
+            if len(doubts) < len(labels) or min(map(each.doubt, doubts)) < 1:
                 ways[each] |= {n: way if each.doubt(n) else None for n, way in doubts.items()}
     return ways
 
@@ -261,7 +280,7 @@ class Derivation:
         read = self.deriver.label(label)[1]
         return not read or not read.isdisjoint(self.relation.projected)
 
-    def exactly(self, labels: Iterable[str]) -> dict[str, bool | None]:
+    def exactly(self, labels: Iterable[str]) -> Ways:
         """Those that the projection determines, in the form that `completed` takes."""
         return {
             label: None
@@ -358,14 +377,20 @@ class Derivation:
             "successor": target[np.argsort(row, kind="stable")].astype(np.int32),
         }
 
-    def completed(self, ways: Mapping[str, bool | None]) -> DerivedView:
-        """The view with these labels, as from `_labels`."""
+    def completed(self, ways: Ways, conjuncts: Sequence[str] = ()) -> DerivedView:
+        """The view with these labels, for these conjuncts."""
         steps, view, game = self.steps, self.view, self.unknowns.game
         agents = tuple(game.agents[agent] for agent in self.relation.agents)
-        truth = np.zeros((len(steps.states), len(ways)), bool)
+        truth, bent = np.zeros((len(steps.states), len(ways)), bool), []
         with _about(view):
             for column, (label, way) in zip(truth.T, ways.items(), strict=True):
-                false, true = self._values(self._literal(label), self._given)
+                given = self._given
+                if way is not None and self.doubt(label) < 1:
+                    # A doubt counts only if it comes from a true state that breaks a conjunct.
+                    using = (part for part in conjuncts if label in set().union(*polarity(part)))
+                    given = self.unknowns.circuit.both(given, self.deriver.violable(using))
+                    bent += [label] * (given != self._given)
+                false, true = self._values(self._literal(label), given)
                 column[:] = true if way else ~false
             graph = JointGraph(
                 agents=agents,
@@ -383,5 +408,5 @@ class Derivation:
             "understates": [label for label, way in ways.items() if way is False],
             "overstates": [label for label, way in ways.items() if way],
         }
-        given = {each.name: getattr(view, each.name) for each in fields(View)}
-        return DerivedView(**given | filled, graph=graph, source=self)
+        declared = {each.name: getattr(view, each.name) for each in fields(View)}
+        return DerivedView(**declared | filled, graph=graph, source=self, bent=tuple(bent))

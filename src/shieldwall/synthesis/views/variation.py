@@ -70,4 +70,6 @@ class Variation:
         rows += (sometimes(0, 0, 2 * few) & self.movable) * ((noise & 2) - 1)
         drawn = self.low + rng.random(rows.shape, np.float32) * (self.high - self.low + 1.0)
         redrawn = sometimes(0, 0, 0, few, 0.3) | self.acting & sometimes(0, 0.5)
+        # Most outcomes of chance that are drawn bit by bit are impossible.
+        redrawn &= self.movable | sometimes(0, 0, 0, 0, 1, width=1)
         return np.where(redrawn, np.floor(drawn), rows).clip(self.low, self.high).astype(np.int32)

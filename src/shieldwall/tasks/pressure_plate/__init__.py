@@ -1,6 +1,7 @@
 """Pressure Plate: holders keep doors open so that a runner can reach the goal."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from shieldwall.spec.task import Task
@@ -8,7 +9,7 @@ from shieldwall.tasks.maps import map_names, map_text
 from shieldwall.tasks.pressure_plate import specification
 from shieldwall.tasks.pressure_plate.game import PressurePlate
 from shieldwall.tasks.pressure_plate.layout import MAPS, parse_layout
-from shieldwall.tasks.pressure_plate.views import door_views
+from shieldwall.tasks.pressure_plate.views import door_views, runner_on_floor
 
 
 def task(
@@ -41,5 +42,6 @@ def task_of(game: PressurePlate, parameters: Mapping[str, Any]) -> Task:
         alphabets=specification.alphabets(doors),
         profiles=specification.profiles(doors),
         views=door_views(game),
+        invariant=partial(runner_on_floor, game),
         parameters=parameters,
     )
