@@ -31,6 +31,7 @@ nav:
   - Shields:
       - formulas.md
       - contract-shields.md
+      - goals.md
       - search.md
       - views.md
       - probabilistic-shields.md
@@ -49,6 +50,8 @@ nav:
       - conformance.md
       - trainers.md
       - own-observations.md
+      - rules.md
+      - own-masks.md
       - deployment.md
   - Tasks:
       - tasks/pressure-plate.md

@@ -14,7 +14,7 @@ from shieldwall.prove.rules import Features, UnreadableError, described, monitor
 from shieldwall.runtime.invariant import Invariant
 from shieldwall.runtime.rule import COMPARE
 from shieldwall.runtime.rules import INVARIANT, RuleLayout
-from shieldwall.runtime.saved import SavedShield
+from shieldwall.runtime.saved import SavedShield, well_formed
 from shieldwall.spec.task import Task
 
 
@@ -25,8 +25,9 @@ def check_rules(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS)
     for key, value in described(game, layout.rule, layout.needs_legal).items():
         require(claim[key] == value, f"What it claims under {key!r} is not what its arrays hold.")
     system = under_rule(layout.rule, monitors_of(game, _texts(claim), limits), layout.needs_legal)
-    try:
+    with well_formed():
         invariant = Invariant.from_arrays(saved.arrays, INVARIANT)
+    try:
         _invariant_of(recheck(game, system, invariant, limits=limits))
     except UnreadableError as error:
         raise RefutedError(str(error)) from None

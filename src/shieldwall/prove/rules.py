@@ -233,7 +233,7 @@ def under_rule(
             # Cut into rows by the fields that they read, a mask keeps each question local.
             rows = defaultdict[int, list[int]](lambda own=own: [TRUE] * len(own))  # type: ignore[misc]
             for action, allowed in enumerate(own):
-                for part in c.conjuncts(allowed):
+                for part in sorted(c.conjuncts(allowed)):
                     row = rows[scope(part)]
                     row[action] = c.both(row[action], part)
             for row in rows.values():

@@ -65,9 +65,11 @@ class RuleLayout(Layout):
         kind, colon, _ = claim["name"].partition(":")
         if kind != "own" or claim["sees"] != "own":
             return f"its name, {claim['name']!r}, or what it sees is not that of its layout"
-        known = Invariant.from_arrays(arrays, INVARIANT).to_arrays(INVARIANT)
-        for name in sorted(k for k in arrays if k.startswith(INVARIANT) and k not in known):
-            return f"it holds the array {name!r}, which does not belong"
+        # One agent's part has no invariant.
+        if proof := {name for name in arrays if name.startswith(INVARIANT)}:
+            known = Invariant.from_arrays(arrays, INVARIANT).to_arrays(INVARIANT)
+            for name in sorted(proof - known.keys()):
+                return f"it holds the array {name!r}, which does not belong"
         form = {"sees": str, "observation_size": int, "needs_legal": object, "rule": [str]}
         if colon:
             form["obligations"] = dict.fromkeys(map(str, claim["agents"]), str)

@@ -53,6 +53,8 @@ def certify(
                 rows += [(f"  {agent}", obligation) for agent, obligation in value.items()]
             elif key == "assumptions":
                 rows += [("assumes", sentence) for sentence in value]
+            elif key == "rule":
+                rows += [("" if k else key, line) for k, line in enumerate(value)]
             elif value is not None and key != "warnings":
                 rows.append(("shield" if key == "name" else key.replace("_", " "), value))
         print_table(rows)

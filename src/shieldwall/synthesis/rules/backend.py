@@ -122,13 +122,8 @@ def _frozen(search: Search, action: int, features: Features) -> str:
     if pair := search.play.look_alike(search.bans, action, search.kind.fallback):
         (agent, twin), states, actions = pair
         moves = ", ".join(f"{game.agents[i]} takes {names.action(a)}" for i, a in actions.items())
-        headings = (
-            f"Here the formula is violated if {moves}:",
-            (
-                f"Here {game.agents[twin]} sees just what {game.agents[agent]} sees above, and {name} "
-                "does no harm:"
-            ),
-        )
+        alike = f"{game.agents[twin]} sees just what {game.agents[agent]} sees above"
+        headings = f"Here it goes wrong if {moves}:", f"Here {alike}, and {name} does no harm:"
         lines += ["", "An agent cannot tell these two situations apart."]
         for heading, state in zip(headings, states, strict=True):
             picture = game.draw_text(game.unflatten(np.asarray(state)))
