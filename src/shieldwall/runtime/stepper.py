@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from shieldwall.errors import ShieldError
-from shieldwall.runtime.actions import Vector, combinations
-from shieldwall.runtime.arrays import NUMPY
+from shieldwall.runtime.actions import Vector, combinations, joint_actions
+from shieldwall.runtime.arrays import NUMPY, draw_allowed
 from shieldwall.runtime.layout import Layout, Reading
 
 # Stands for a state that the shield's model has no number for. No table lists it.
@@ -85,6 +85,14 @@ class Stepper:
             all(map(at.masks.item, enumerate(proposed))) if at.joint is None else at.joint[proposed]
         ):
             return proposed
+        if type(layout).act is Layout.act:  # the same draw, from the masks that are at hand
+            if at.joint is None:
+                pairs = enumerate(proposed)
+                return tuple(
+                    [a if at.masks.item(i, a) else draw_allowed(at.masks[i], rng) for i, a in pairs]
+                )
+            drawn = draw_allowed(at.joint.ravel(), rng)
+            return tuple(joint_actions(layout.action_counts)[drawn].tolist())
         executed, at.memory = layout.act(
             at.memory, at.reading, np.array(proposed), policy, rng, NUMPY
         )
