@@ -34,6 +34,7 @@ nav:
       - goals.md
       - search.md
       - views.md
+      - proofs.md
       - probabilistic-shields.md
       - learned-models.md
       - risk-solver.md

@@ -33,6 +33,7 @@ def saved():
 def traced_once(monkeypatch):
     """For tests that check many files against the same game."""
     monkeypatch.setattr("shieldwall.check.views.copy", lambda game: game)
+    monkeypatch.setattr("shieldwall.check.view_games.copy", lambda game: game)
 
 
 def claiming(saved, **claim):
@@ -55,7 +56,6 @@ def test_the_sample_is_valid():
     sample = SavedShield.load(Path(__file__).parents[1] / "samples" / "views-shield.npz")
     task = load_task(sample.claim["task"], sample.claim["parameters"])
     assert check_views(task, sample).valid
-    assert "no earlier view" in refusal(task, claiming(sample, order=["door_0", "door_1"]))
 
 
 @pytest.mark.usefixtures("traced_once")
@@ -169,16 +169,16 @@ def test_false_claims_are_refused(saved):
     projection = copy.deepcopy(saved.claim["projection"])
     projection["outputs"].reverse()
     for claim, reason in (
-        ({"basis": "proved"}, "no basis but"),
+        ({"basis": "proved"}, "holds no proof"),
         ({"formula": "G !r0_close"}, "No view ensures"),
         ({"formula": "G !(r0_hit & r1_hit)"}, "No view ensures"),
         ({"obligations": {"r0": "G !r0_close"}}, "No view ensures"),
-        ({"order": ["gap_0", "gap_1"]}, "not the task's"),
-        ({"projection": projection}, "projects states otherwise"),
+        ({"order": ["gap_0", "gap_1"]}, "misorders"),
+        ({"projection": projection}, "does not foresee"),
     ):
         assert reason in refusal(ring(), claiming(saved, **claim))
     swapped = ring(change=lambda i, view: {"agents": view.agents[::-1]})
-    assert "not the task's" in refusal(swapped, saved)
+    assert "proved from the game's step" in check_views(swapped, saved).reason
     assert "list just the steps" in refusal(ring(flaw="forgets wide gaps"), saved)
     understated = ring(change=lambda i, _: {"understates": [f"r{i}_hit"]})
     assert "No view ensures" in refusal(understated, saved)

@@ -18,4 +18,4 @@ def test_training_on_views_needs_no_profile(tmp_path):
     (run,) = sw.train(task, views=True, steps=1_000, out=tmp_path)
     assert run.result.episodes > 0 and run.result.violations == 0
     arm = sw.open_run(tmp_path, task=task).experiment.shielded
-    assert (arm.name, arm.basis) == ("contract:formula", "tested")
+    assert (arm.name, arm.basis) == ("contract:formula", "proved")

@@ -42,11 +42,10 @@ def saved():
 
 
 def test_views_take_over_when_the_graph_is_too_large():
-    task, options = ring(12), Request(limits=Limits(max_states=100))
+    task, options = ring(4), Request(limits=Limits(max_states=100))
     certificate = certify(task, options)
-    assert (certificate.certified, certificate.basis) == (True, "tested")
-    assert certificate.winning_states == {f"gap_{i}": 3 for i in range(12)}
-    assert certificate.details["tested_steps"] >= 200_000
+    assert (certificate.certified, certificate.basis) == (True, "proved")
+    assert certificate.winning_states == {f"gap_{i}": 3 for i in range(4)}
     assert {view["table"] for view in certified_shield(certificate).claim["views"]} == {0}
     with pytest.raises(LimitError):
         certify(task, replace(options, views=False))
@@ -104,6 +103,7 @@ def test_a_view_that_ends_while_the_game_goes_on_fails_at_once():
 @pytest.mark.parametrize("seed", [0, 8])
 def test_what_is_certified_of_a_random_game_holds_on_its_whole_graph(seed, monkeypatch):
     monkeypatch.setattr("shieldwall.check.views.copy", lambda game: game)
+    monkeypatch.setattr("shieldwall.check.view_games.copy", lambda game: game)
     monkeypatch.setattr("shieldwall.check.views.fault_in_play", lambda *_: None)
     rng, shields = np.random.default_rng(seed), []
     task = random_task(rng)

@@ -11,7 +11,9 @@ from copy import copy
 from shieldwall.check.verdict import RefutedError, Verdict, require
 from shieldwall.check.view_games import Claimed, check_view_games
 from shieldwall.check.view_play import fault_in_play, play_shape
+from shieldwall.game.success import declares
 from shieldwall.limits import DEFAULT_LIMITS, Limits
+from shieldwall.logic.ending import excusable
 from shieldwall.logic.monitor import Monitor
 from shieldwall.prove.views import prove_views, recheck_views
 from shieldwall.runtime.saved import SavedShield, well_formed
@@ -67,7 +69,11 @@ def _check(task: Task, saved: SavedShield, limits: Limits) -> str:
     fault = fault_in_play(game, shield, goals)
     require(fault is None, f"Its views do not cover the game: in random play, {fault}.")
     kept = f"Its views keep {claim['formula']}."
-    if invariant is None and views is not None:
+    # Neither the views' games nor that play say anything of the strict ending.
+    open_ended = (
+        saved.ending == "strict" and declares(game, "terminal") and any(map(excusable, goals))
+    )
+    if invariant is None and views is not None and not open_ended:
         return (
             f"{kept} That they cover the game is not proved, but held on "
             f"{math.prod(play_shape(game)):,} steps of random play."

@@ -10,6 +10,7 @@ from shieldwall.game.circuit import tables, words
 from shieldwall.game.circuit.gates import FALSE
 from shieldwall.game.circuit.monitors import alive
 from shieldwall.game.circuit.words import Word
+from shieldwall.logic.ending import excusable
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.prove.system import System
 
@@ -48,8 +49,8 @@ def keep(
     """
     watches = {monitor: watch(system, monitor) for monitor in dict.fromkeys(conjuncts)}
     for group in _entangled(list(watches)) if system.state.terminal != FALSE else ():
-        # Conjuncts without memory are all satisfied by repeating the last step.
-        if len(group) == 1 or all(monitor.states == 1 for monitor in group):
+        # Conjuncts that an end cannot excuse are all satisfied by repeating the last step.
+        if len(group) == 1 or not any(map(excusable, group)):
             continue
         c, states = system.circuit, [watches[monitor].after for monitor in group]
         labels = list(dict.fromkeys(label for monitor in group for label in monitor.labels))

@@ -5,6 +5,7 @@ holds at every start, and after every step from a state in which all claims hold
 follow from the invariant in the same state.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -29,6 +30,8 @@ class Obligation(NamedTuple):
 
 
 class Obligations:
+    """`allowance` is the effort past which `witness` raises `ExhaustedError`."""
+
     def __init__(self, system: System) -> None:
         questions = Questions(system)
         self.system, self.questions = system, questions
@@ -37,6 +40,7 @@ class Obligations:
         self._invariant, self._before = Pool(system, questions), Pool(system, questions)
         self._cores: dict[Obligation, list[int]] = {}
         self._begun = {TRUE}
+        self.allowance = math.inf
         for literal in system.enabled:
             self._before.add(literal)
         for claim in system.claims:
@@ -89,7 +93,9 @@ class Obligations:
         if core is not None and all(any(h in pool.owners for pool in pools) for h in core):
             self.questions.core = []
             return None
-        model = self.questions.ask(obligation.fault, pools, [obligation.given, *supposed])
+        model = self.questions.ask(
+            obligation.fault, pools, [obligation.given, *supposed], self.allowance
+        )
         if model is None and not supposed:
             self._cores[obligation] = [h for h in self.questions.core if h != obligation.given]
         return model

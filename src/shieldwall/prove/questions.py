@@ -1,15 +1,23 @@
 """SAT questions that stay local: a hypothesis is encoded only once a model breaks it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from shieldwall.game.circuit.gates import FALSE
-from shieldwall.game.circuit.sat import Model, Solver
+from shieldwall.game.circuit.sat import Model, Solver, UndecidedError
+from shieldwall.prove.symmetry import Twins
 from shieldwall.prove.system import Claim, System
 
 # The most hypotheses that one model brings in.
 _AT_ONCE = 4
+# Conflicts between two looks at the effort; and what counts as a unit of it, about a millisecond.
+_CONFLICTS, _CONFLICTS_PER_UNIT, _NODES_PER_UNIT = 2_000, 10, 2_000
+
+
+class ExhaustedError(Exception):
+    """A question took the effort past what was allowed for it."""
 
 
 class Questions:
@@ -18,6 +26,7 @@ class Questions:
     Attributes:
         core: The hypotheses that the last question without a model rested on.
         scope_asked: The scope of the last question, with its hypotheses.
+        effort: The work so far, as a count that does not depend on the machine.
     """
 
     def __init__(self, system: System) -> None:
@@ -27,8 +36,9 @@ class Questions:
         self._scopes[0], self._others = 0, 1 << len(unknowns)
         self._solver, self._scope = self._system.solver(), 0
         self._helped: dict[int, list[int]] = {}
+        self._unknowns, self._twins = unknowns, Twins(system.circuit)
         self.core: list[int] = []
-        self.scope_asked = 0
+        self.scope_asked = self.effort = 0
 
     def scope(self, literal: int) -> int:
         scopes, gates = self._scopes, self._circuit.gates
@@ -42,15 +52,27 @@ class Questions:
                     )
         return scopes[literal >> 1]
 
-    def ask(self, fault: int, pools: Sequence["Pool"], given: Sequence[int] = ()) -> Model | None:
+    def ask(
+        self, fault: int, pools: Sequence["Pool"], given: Sequence[int] = (), most: float = math.inf
+    ) -> Model | None:
         """A model of `fault` and of every hypothesis, `given` or in the pools; or None."""
         self.core = []
         if fault == FALSE:
             return None
-        solver, scope = self._solver_for(fault), self.scope(fault)
+        scope = self.scope(fault)
+        read = [self._unknowns[k] for k in places(scope & ~self._others)]
+
+        def granted(hypothesis: int) -> bool:
+            return hypothesis in given or any(hypothesis in pool.owners for pool in pools)
+
+        if (core := self._twins.core(read, fault, granted)) is not None:
+            self._system.tick()
+            self.core = core
+            return None
+        solver = self._solver_for(fault)
         # Questions about one scope tend to need the same hypotheses.
         active = [h for h in self._helped.get(scope, ()) if any(h in pool.owners for pool in pools)]
-        while (model := solver.solve([fault, *active])) is not None:
+        while (model := self._solve(solver, [fault, *active], most)) is not None:
             self.scope_asked = scope
             for hypothesis in active:
                 self.scope_asked |= self.scope(hypothesis)
@@ -60,7 +82,18 @@ class Questions:
                 return model
             active += broken
         self.core = self._helped[scope] = [h for h in solver.core if h in active]
+        self._twins.add(read, fault, self.core)
         return None
+
+    def _solve(self, solver: Solver, assumptions: list[int], most: float) -> Model | None:
+        while self.effort < most:
+            self.effort += 1 + len(solver.encoded) // _NODES_PER_UNIT
+            try:
+                return solver.solve(assumptions, _CONFLICTS)
+            except UndecidedError:
+                self._system.tick()
+                self.effort += _CONFLICTS // _CONFLICTS_PER_UNIT
+        raise ExhaustedError
 
     def _solver_for(self, fault: int) -> Solver:
         """The last one, with what it has learnt, unless most of that is beside the point."""

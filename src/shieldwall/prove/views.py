@@ -11,6 +11,7 @@ from shieldwall.game.circuit.gates import TRUE
 from shieldwall.game.circuit.words import Word
 from shieldwall.game.game import Game
 from shieldwall.limits import DEFAULT_LIMITS, Limits
+from shieldwall.logic.ending import lenient, under
 from shieldwall.logic.monitor import Monitor
 from shieldwall.logic.syntax import conjuncts
 from shieldwall.prove.cuts import Cut
@@ -52,7 +53,10 @@ def _describe(saved: SavedShield, limits: Limits, guessing: bool, system: System
 
     def monitors(text: str) -> list[Monitor]:
         most = limits.max_monitor_states
-        return [Monitor.from_formula(part, max_states=most) for part in conjuncts(text, names)]
+        return [
+            under(saved.ending, Monitor.from_formula(part, max_states=most))
+            for part in conjuncts(text, names)
+        ]
 
     with well_formed():
         formula, ending = monitors(claim["formula"]), set(claim["ending"])
@@ -62,7 +66,8 @@ def _describe(saved: SavedShield, limits: Limits, guessing: bool, system: System
     views = [_View(system, *part) for part in parts]
     watches = keep(system, formula, ending)
     watches |= {m: watch(system, m) for m in dict.fromkeys(promised) if m not in watches}
-    for monitor, (before, _) in watches.items():
+    for watched, (before, _) in watches.items():
+        monitor = lenient(watched)  # it has the same states, and views know its labels
         if guessing and not before.fixed:
             labels = list(map(system.state.label, monitor.labels))
             nearest = sorted(views, key=lambda view: view.distance(labels))[:_TRIED]

@@ -47,6 +47,7 @@ class ViewLayout(Layout):
     """
 
     checker = "shieldwall.check.views:check_views"
+    strict = True
 
     views: SavedViews
     resumption: Resumption | None = None

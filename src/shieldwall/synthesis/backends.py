@@ -46,18 +46,18 @@ BACKENDS = {
         "shieldwall.synthesis.explicit.backend",
     ),
     "views": Backend(
-        {"local": ("profiles", "views"), "contract": ("profiles", "views", "boxes")},
+        {"local": ("profiles", "views", "ending"), "contract": ("profiles", "views", "boxes", "ending")},
         "shieldwall.synthesis.views.backend",
         lambda spec: spec.request.views or (spec.request.views is None and spec.task.views),
     ),
     "automatic views": Backend(
-        {"local": ("profiles",), "contract": ("profiles",)},
+        {"local": ("profiles", "ending"), "contract": ("profiles", "ending")},
         "shieldwall.synthesis.views.unasked",
         lambda spec: spec.request.views is spec.task.views is None and can_derive(spec.task.game),
         last_resort=True,
     ),
     "own": Backend(
-        {"contract": ("profiles", "sees")},
+        {"contract": ("profiles", "sees", "keep_goal", "ending")},
         "shieldwall.synthesis.own.backend",
         lambda spec: spec.request.sees == "own",
     ),

@@ -16,13 +16,14 @@ from shieldwall.synthesis.views.choice import compose
 from shieldwall.synthesis.views.composition import Composition
 from shieldwall.synthesis.views.cover import Cover, exhaustive_cover, sampled_cover
 from shieldwall.synthesis.views.explain import explain_views
+from shieldwall.synthesis.views.strict import under_ending
 
 SAMPLED_STEPS = 200_000
 _ADVICE = " If you know why it cannot, say so with Task(invariant=...)."
 
 
 def certify(spec: Spec) -> Certificate:
-    return established(compose(spec))
+    return under_ending(spec, established(compose(spec)))
 
 
 def established(team: Composition) -> Certificate:
