@@ -9,10 +9,6 @@ import time
 from pathlib import Path
 
 import shieldwall as sw
-from shieldwall.check.observations import check_observations
-from shieldwall.logic.monitor import Monitor
-from shieldwall.runtime.saved import SavedShield
-from shieldwall.synthesis.own.synthesis import OwnSynthesis
 
 # The least best return that each must keep.
 TARGETS = {
@@ -22,29 +18,26 @@ TARGETS = {
     "connector": 0.865,
     "car-platoon": -705.0,
 }
+COLUMNS = "task, own, contract, joint, allowed, memory, kB, certify s, check s, basis"
 
 
 def measure(name, path):
     task, began = sw.load_task(name), time.process_time()
-    formula = Monitor.from_formula(task.formula(), labels=task.game.label_names)
-    certificate = OwnSynthesis(task, formula).certificate()
+    own = sw.certify(task, sees="own")
     solved = time.process_time()
-    certificate.save(path)
-    verdict = check_observations(task, SavedShield.load(path))
-    print(
-        f"| {name} | {certificate.best_return:.4f} "
-        f"| {certificate.details['central_best_return']:.4f} | {certificate.permissiveness:.0%} "
-        f"| {max(certificate.details['memory_states'].values())} "
-        f"| {path.stat().st_size / 1000:.0f} | {solved - began:.1f} "
-        f"| {time.process_time() - solved:.1f} | {verdict.basis} |",
-        flush=True,
-    )
-    return certificate.best_return >= TARGETS[name] - 1e-4
+    own.save(path)
+    verdict = sw.check_shield(path, task=task)
+    checked = time.process_time()
+    returns = own.best_return, sw.certify(task).best_return, own.details["central_best_return"]
+    cells = [name, *(f"{each:.4f}" for each in returns), f"{own.permissiveness:.0%}"]
+    cells += [max(own.details["memory_states"].values()), round(path.stat().st_size / 1000)]
+    cells += [f"{solved - began:.1f}", f"{checked - solved:.1f}", verdict.basis]
+    print("", *cells, "", sep=" | ", flush=True)
+    return verdict.valid and own.best_return >= TARGETS[name] - 1e-4
 
 
 if __name__ == "__main__":
-    print("| task | best return | joint | allowed | memory | kB | certify s | check s | basis |")
-    print("|---" * 9 + "|")
+    print("", *COLUMNS.split(", "), "", sep=" | ")
     with tempfile.TemporaryDirectory() as folder:
         met = [measure(name, Path(folder) / "own.npz") for name in sys.argv[1:] or TARGETS]
     sys.exit(not all(met))

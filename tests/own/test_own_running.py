@@ -35,7 +35,7 @@ def hidden_rules():
 
 
 def test_the_stored_sample_opens_and_remembers():
-    path = SAMPLES / "observations-shield-v1.npz"
+    path = SAMPLES / "observations-shield-v2.npz"
     assert sw.check_shield(path, task=lamp_game(wait=1)).basis == "proved"
     shield = sw.load_shield(path)
     guide, walker = map(shield.for_agent, shield.agents)

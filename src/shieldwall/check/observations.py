@@ -22,6 +22,7 @@ from shieldwall.game.joint_graph import FRONTIER, TERMINAL, JointGraph
 from shieldwall.game.padding import listed_observations, shortest_observations
 from shieldwall.graph.explore import explore
 from shieldwall.limits import DEFAULT_LIMITS, Limits
+from shieldwall.logic.ending import under
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.runtime.observations import LOST, Memory, SavedObservations, levels_of
 from shieldwall.runtime.saved import SavedShield
@@ -44,6 +45,7 @@ def check_observations(task: Task, saved: SavedShield, limits: Limits = DEFAULT_
         Monitor.from_formula(text, labels=game.label_names, max_states=limits.max_monitor_states)
         for text in texts
     ]
+    claims = [under(saved.ending, each) for each in claims]
     graph = explore(game, stop=None if game.finite else claims[0], limits=limits)
     with on_cpu(), users_code("Observing the game's states"):
         observed = _observe(game, graph, shield)

@@ -97,7 +97,8 @@ def _policy(weights: Weights, controller: int, actions: int) -> Policy:
 
 
 def _layers(network: Network, controller: int, outputs: int) -> Layers:
-    copy, member = divmod(controller, network[0].bias.shape[1])
+    copies, members, _ = network[0].bias.shape
+    copy, member = divmod(controller % (copies * members), members)  # anonymous agents have one
     *hidden, (weight, bias) = (
         (np.asarray(layer.weight[copy]), np.asarray(layer.bias[copy, 0 if depth else member]))
         for depth, layer in enumerate(network)

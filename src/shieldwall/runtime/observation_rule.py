@@ -23,6 +23,7 @@ class ObservationLayout(Layout):
     """
 
     checker = "shieldwall.check.observations:check_observations"
+    strict = True
 
     parts: SavedObservations
     shown: int = 0

@@ -84,7 +84,7 @@ class Tracker:
 
     def _reading(self, state: Any) -> Reading:
         if self.model is None:
-            vector, fields = _flattened(state), self.stepper.layout.fields
+            vector, fields = state_numbers(state), self.stepper.layout.fields
             if fields not in (None, len(vector)):
                 raise InputError(
                     f"This shield's states have {fields} numbers, and {state!r} has "
@@ -103,7 +103,7 @@ class Tracker:
         return self._readings[number]
 
 
-def _flattened(state: Any) -> Vector:
+def state_numbers(state: Any) -> Vector:
     """The integers of a compiled game's state, in the order of JAX's leaves."""
     # Only JAX knows the classes that were registered with it, and whoever has one has imported it.
     trees = sys.modules.get("jax.tree_util")

@@ -4,11 +4,13 @@ from shieldwall.spec.spec import Spec
 from shieldwall.synthesis.certificate import Certificate
 from shieldwall.synthesis.explicit.explain import Explanation, Query, action_number, fitting_states
 from shieldwall.synthesis.own.explain import explain_own
+from shieldwall.synthesis.own.goal import keeping_goal
 from shieldwall.synthesis.own.synthesis import OwnSynthesis
 
 
 def certify(spec: Spec) -> Certificate:
-    return _synthesis(spec).certificate()
+    solved = _synthesis(spec)
+    return keeping_goal(solved) if spec.keeps_goal else solved.certificate()
 
 
 def explain(spec: Spec, query: Query) -> list[Explanation]:

@@ -43,7 +43,7 @@ def search(pomdp: DecPomdp, effort: int) -> tuple[Found | None, bool]:
     """The best masks found within `effort`, and whether the search came to its end.
 
     Each attempt grows masks around a good policy, and must allow something that each earlier one
-    masked. So on a small pomdp the attempts run through all maximal masks.
+    masked. So on a small game the attempts run through all maximal masks.
     """
     clauses = Clauses(pomdp)
     growth = Growth(clauses, [])

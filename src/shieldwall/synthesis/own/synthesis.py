@@ -18,8 +18,9 @@ from shieldwall.runtime.saved import SavedShield
 from shieldwall.solve import fixpoint
 from shieldwall.solve.product import Unfolding
 from shieldwall.spec.task import Task
-from shieldwall.synthesis.certificate import Certificate, claim_about
+from shieldwall.synthesis.certificate import Certificate, Outlook, claim_about
 from shieldwall.synthesis.explicit.masks import sides
+from shieldwall.synthesis.explicit.outlook import outlook_of
 from shieldwall.synthesis.explicit.product import Product, build_product
 from shieldwall.synthesis.explicit.region import Region
 from shieldwall.synthesis.own.impossible import likely_clash, proved_clash
@@ -223,9 +224,9 @@ class OwnSynthesis:
         rows, memory = pomdp.graph_row[under.base_row], self.product.memory[node]
         return under._replace(base_node=node, base_row=rows, memory=memory)
 
-    def certificate(self) -> Certificate:
-        """A "no" is a result, with its counterexample; only bad input raises."""
-        product, found, agents = self.product, self.found, self.task.game.agents
+    def _stated(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """What is claimed and counted whether or not there is a shield."""
+        product, agents = self.product, self.task.game.agents
         claim: dict[str, Any] = {"name": self.name, "basis": product.graph.basis, "sees": "own"}
         claim["formula"] = self.formula.formula
         if self.obligations:
@@ -235,8 +236,20 @@ class OwnSynthesis:
             "safe_states": int((~product.frontier).sum()),
             "winning_states": int(self.region.winning.sum()),
         }
-        if found is None:
-            return Certificate(**claim, **result, counterexample=self.counterexample)
+        return claim, result
+
+    def refusal(self, why: Counterexample | None) -> Certificate:
+        claim, result = self._stated()
+        return Certificate(**claim, **result, counterexample=why)
+
+    def _outlook(self) -> Outlook:
+        return outlook_of(self.task.game, self.formula, self.product, self.reachable, self.limits)
+
+    def certificate(self) -> Certificate:
+        """A "no" is a result, with its counterexample; only bad input raises."""
+        if (found := self.found) is None:
+            return self.refusal(self.counterexample)
+        (claim, result), agents = self._stated(), self.task.game.agents
 
         claim["best_return"], pomdp = found.best_return, found.pomdp
         tables = (
@@ -262,5 +275,6 @@ class OwnSynthesis:
                 "maximal": found.maximal,
                 "central_best_return": self.pomdp.best_return(self.pomdp.legal),
             },
+            _outlook=self._outlook,
             _shield=SavedShield(claim_about(self.task, **claim | described), shield.to_arrays()),
         )
