@@ -119,7 +119,7 @@ def test_a_run_keeps_the_shield_and_a_sweep_names_no_code(tmp_path):
     with pytest.raises(sw.InputError, match="names code"):
         request_of(named, plan.limits, tmp_path)
     (tmp_path / "sweep.toml").write_text(
-        'tasks = ["railway"]\n[[arms]]\nshield = "contract"\nmasks = "mine.py:masks"\n'
+        'tasks = ["railway"]\n[[shields]]\nshield = "contract"\nmasks = "mine.py:masks"\n'
     )
     with pytest.raises(sw.InputError, match="never causes code"):
         sw.sweep(tmp_path / "sweep.toml")

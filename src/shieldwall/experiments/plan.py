@@ -34,6 +34,7 @@ from shieldwall.spec.request import DEFAULTS, OPTIONS, Request
 from shieldwall.spec.spec import Spec
 from shieldwall.spec.task import Task
 from shieldwall.synthesis.backends import ask, backends_for
+from shieldwall.synthesis.certify import certify
 from shieldwall.tasks.registry import BUILT_IN
 
 DEFAULT_STEPS = 100_000
@@ -176,7 +177,7 @@ def _formula_and_profiles(spec: Spec) -> tuple[str, list[Profile]]:
 
 def _proved_masks(task: Task, request: Request) -> bytes:
     with TemporaryDirectory() as folder:
-        ask(Spec(task, request), "certify").save(path := Path(folder) / SHIELD)
+        certify(task, request).save(path := Path(folder) / SHIELD)
         return _read(path)
 
 

@@ -19,6 +19,7 @@ from shieldwall.game.circuit.terms import UntranslatableError
 from shieldwall.game.circuit.words import Word
 from shieldwall.game.game import Game
 from shieldwall.limits import Limits
+from shieldwall.logic.ending import under
 from shieldwall.logic.monitor import Monitor
 from shieldwall.logic.syntax import conjuncts
 from shieldwall.prove.formulas import keep
@@ -29,6 +30,7 @@ from shieldwall.runtime.rule_text import Names, describe
 
 # A feature with more separate values than this is held only to the least and the greatest.
 _MAX_SPANS = 256
+_TOLERANCE = 2.0**-20
 
 
 class UnreadableError(InputError):
@@ -52,16 +54,28 @@ class Domain(NamedTuple):
         middle = (low / 2 + high / 2).astype(np.float32)
         return np.where(middle > high, middle, low)
 
+    @property
+    def accepted(self) -> np.ndarray:
+        """The spans for a running shield, whose numbers may have been rounded in another way."""
+        if self.whole:
+            return self.spans
+        slack = np.maximum(np.abs(self.spans), 1) * np.float32([-_TOLERANCE, _TOLERANCE])
+        ends = np.float32([-np.inf, *self.gaps, np.inf])
+        spans = np.clip(self.spans + slack, ends[:-1, None], ends[1:, None])
+        return spans if len(spans) <= _MAX_SPANS else np.array([[spans.min(), spans.max()]])
+
 
 def names_of(game: Game[Any]) -> Names:
     return Names(game.agents, getattr(game, "feature_names", ()), game.action_names)
 
 
-def monitors_of(game: Game[Any], texts: Sequence[str], limits: Limits) -> list[Monitor]:
+def monitors_of(
+    game: Game[Any], texts: Sequence[str], limits: Limits, ending: str = "excuse"
+) -> list[Monitor]:
     """One for each conjunct of the formulas."""
     labels, most = game.label_names, limits.max_monitor_states
     parts = dict.fromkeys(part for text in texts for part in conjuncts(text, labels))
-    return [Monitor.from_formula(part, labels=labels, max_states=most) for part in parts]
+    return [under(ending, Monitor.from_formula(p, labels=labels, max_states=most)) for p in parts]
 
 
 def described(game: Game[Any], rule: Rule, needs_legal: bool) -> dict[str, Any]:
@@ -144,8 +158,7 @@ class Features:
     def fitted(self, places: Sequence[int]) -> dict[str, np.ndarray]:
         """The arrays of a rule that say which features it reads, and what they can be."""
         domains = list(map(self.domain, places))
-        spans = [d.spans for d in domains]
-        spans = [s if len(s) <= _MAX_SPANS else np.array([[s.min(), s.max()]]) for s in spans]
+        spans = [domain.accepted for domain in domains]
         shape = max(map(len, spans), default=1), 2
         return {
             "features": np.array(places, np.int32),

@@ -33,6 +33,7 @@ class RuleLayout(Layout):
     """An agent may take the legal actions that the rule allows; once finished, action 0."""
 
     checker = "shieldwall.check.rules:check_rules"
+    strict = True
     mover = "shieldwall.check.rules:moved"
 
     agents: tuple[str, ...]

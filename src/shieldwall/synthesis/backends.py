@@ -46,7 +46,10 @@ BACKENDS = {
         "shieldwall.synthesis.explicit.backend",
     ),
     "views": Backend(
-        {"local": ("profiles", "views", "ending"), "contract": ("profiles", "views", "boxes", "ending")},
+        {
+            "local": ("profiles", "views", "ending"),
+            "contract": ("profiles", "views", "boxes", "ending"),
+        },
         "shieldwall.synthesis.views.backend",
         lambda spec: spec.request.views or (spec.request.views is None and spec.task.views),
     ),
@@ -62,12 +65,12 @@ BACKENDS = {
         lambda spec: spec.request.sees == "own",
     ),
     "rules": Backend(
-        {"contract": ("profiles", "sees")},
+        {"contract": ("profiles", "sees", "ending")},
         "shieldwall.synthesis.rules.backend",
         lambda spec: spec.request.sees == "own" and can_derive(spec.task.game),
     ),
     "masks": Backend(
-        {"contract": ("masks", "sees")},
+        {"contract": ("masks", "sees", "ending")},
         "shieldwall.synthesis.rules.own_masks",
         lambda spec: spec.request.masks is not None,
     ),

@@ -44,7 +44,7 @@ class Attempt:
             self.claim["name"] = f"own:{spec.profile.name}"
             self.claim["obligations"] = dict(zip(spec.task.game.agents, texts, strict=True))
         self.monitors: Sequence[Monitor] = monitors_of(
-            spec.task.game, [spec.formula, *texts], spec.request.limits
+            spec.task.game, [spec.formula, *texts], spec.request.limits, spec.request.ending
         )
 
     def prove(self, rule: Rule, **details: Any) -> tuple[Proof, Certificate]:
