@@ -40,7 +40,8 @@ class ActorCritic(Learner):
         critic = (_critic_inputs(example.percept).shape[-1], 1, 0.1)
         costs = {"cost_critic": critic} if self.constrained else {}
         actor = (features, example.percept.masks.shape[-1], 0.01)
-        return self.make_networks(key, controllers, actor=actor, critic=critic, **costs)
+        central = example.percept.critic_inputs is not None
+        return self.make_networks(key, controllers, central, actor=actor, critic=critic, **costs)
 
     def policy(
         self, networks: Networks, multiplier: Array, percept: Percept, progress: Array | None

@@ -48,13 +48,25 @@ class Learner(ABC):
         """Learn from one rollout."""
 
     def make_networks(
-        self, key: Array, controllers: int, **shapes: tuple[int, int, float]
+        self, key: Array, controllers: int, central: bool = False, **shapes: tuple[int, int, float]
     ) -> Networks:
-        """A network for each name, given its inputs, its outputs and the gain of its last layer."""
+        """A network for each name, given its inputs, its outputs and the gain of its last layer.
+
+        `central` critics read one state for all, so they always know whom they judge.
+        """
         hidden, shared = self.settings.hidden, self.settings.share_parameters
         keys = dict(zip(shapes, jax.random.split(key, len(shapes)), strict=True))
+        told = {
+            name: not self.settings.anonymous or (central and name != "actor") for name in shapes
+        }
         return {
-            name: make_network(keys[name], controllers, shared, (inputs, *hidden, outputs), gain)
+            name: make_network(
+                keys[name],
+                controllers if told[name] else 1,
+                shared,
+                (inputs, *hidden, outputs),
+                gain,
+            )
             for name, (inputs, outputs, gain) in shapes.items()
         }
 

@@ -1,8 +1,8 @@
 """Multilayer perceptrons for a whole team at once.
 
 Every parameter has a leading axis of copies: one for each controller, or a single one if they share
-parameters. The first layer always has a bias for each controller, which is the same as showing a
-shared network a one-hot identity.
+parameters. The first layer has a bias for each controller, which is the same as showing a shared
+network a one-hot identity. A network that was made for one controller serves any number alike.
 """
 
 import itertools
@@ -64,7 +64,8 @@ def forward(
 ) -> Float[Array, "*batch controllers outputs"]:
     """Each controller's outputs. `inputs` may have a single row, which all of them read."""
     copies, members, _ = network[0].bias.shape
-    batch, features = inputs.shape[:-2], inputs.shape[-1]
+    *batch, rows, features = inputs.shape
+    members = max(members, rows // copies)
     size, controllers = math.prod(batch), copies * members
     x = jnp.broadcast_to(inputs, (*batch, controllers, features))
     x = x.reshape(size, copies, members, features)

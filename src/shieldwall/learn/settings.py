@@ -28,6 +28,7 @@ class Settings:
     minibatches: int = _setting(4, 1, 2**16)
     hidden: tuple[int, ...] = _setting((64, 64), 1, 4096)
     share_parameters: bool = False
+    anonymous: bool = False
     learning_rate: float = _setting(2e-3, 0, 1)
     final_rate_share: float = _setting(0.0, 0, 1)
     max_gradient_norm: float = _setting(0.5, 1e-9)
@@ -62,6 +63,8 @@ class Settings:
     def as_dict(self) -> dict[str, Any]:
         """The settings that this learner reads, fit for JSON and for `resolve_settings`."""
         values = {name: getattr(self, name) for name in _RECIPES[self.algo].reads}
+        if not self.anonymous:
+            del values["anonymous"]  # so that runs from before it existed keep their identity
         return {**values, "hidden": list(self.hidden)}
 
 
@@ -73,7 +76,7 @@ class _Recipe:
 
 
 _COMMON = (
-    *("envs", "rollout", "epochs", "minibatches", "hidden", "share_parameters"),
+    *("envs", "rollout", "epochs", "minibatches", "hidden", "share_parameters", "anonymous"),
     *("learning_rate", "final_rate_share", "max_gradient_norm", "discount"),
     *("selector_dwell", "selector_discount", "selector_exploration"),
 )
@@ -120,6 +123,10 @@ def resolve_settings(
         if name not in _FIELDS:
             raise unknown("setting", name, recipe.reads)
         values[name] = value
+    if values.get("anonymous") is True and not values.get("share_parameters"):
+        if "anonymous" in (given or {}):
+            raise InputError("Anonymous agents have one network. Set share_parameters=true too.")
+        del values["anonymous"]
     settings = Settings(algo=algo, **{name: _checked(name, values[name]) for name in values})
 
     batch = f"envs x rollout is {settings.batch:,}"

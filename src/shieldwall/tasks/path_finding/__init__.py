@@ -11,6 +11,7 @@ from shieldwall.tasks.path_finding.routes import Routes
 # Every agent of a step is a sample for the one policy, so few environments and epochs are enough.
 _TRAINING = {
     "share_parameters": True,
+    "anonymous": True,
     "discount": 0.98,
     "ppo": {"envs": 8, "epochs": 2, "learning_rate": 4e-3, "entropy": 0.01, "trace_decay": 0.9},
 }
