@@ -77,8 +77,6 @@ def test_a_compiled_game_is_stepped_by_its_own_states(tmp_path):
         shield.reset([0, 0])
     with pytest.raises(sw.InputError, match="made of integers"):
         shield.reset("start")
-    with pytest.raises(sw.InputError, match="certified on a PythonGame"):
-        sw.shield_env(env, tmp_path / "shield.npz", project=id, labels=id)
 
 
 def test_calls_out_of_order_are_refused():

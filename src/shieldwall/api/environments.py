@@ -1,6 +1,6 @@
 """Shielded environments for other people's trainers."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
@@ -111,8 +111,9 @@ def shield_env(
     env: ParallelEnv,
     shield: "Certificate | str | PathLike[str]",
     *,
-    project: Callable[[Any], Hashable],
-    labels: Callable[[Any], Any],
+    project: Callable[[Any], Any] | None = None,
+    labels: Callable[[Any], Any] | None = None,
+    observe: Callable[[str, Any], Any] | None = None,
     mask: str = "observation",
     on_forbidden: str = "replace",
 ) -> "ShieldedEnv":
@@ -123,10 +124,14 @@ def shield_env(
 
     Args:
         env: It has the model's agents, with `Discrete` actions.
-        shield: What `certify` gave for a `PythonGame`, or a file that it was saved to.
-        project: From `env` to the model's state that describes it now.
+        shield: What `certify` gave, or a file that it was saved to.
+        project: From `env` to the model's state that describes it now. A shield from own
+            observations takes none.
         labels: From `env` to its labels: a dict to True or False, or the set of the true ones.
-            Violations are counted on these, so read them from `env` and not from the model.
+            Violations are counted on these, so read them from `env` and not from the model. With
+            a shield from own observations it may be left out, and then none are counted.
+        observe: For such a shield: from an agent and its observation in `env` to its observation
+            in the model. By default they are the same.
         mask: Where each agent's int8 `action_mask` goes: "observation" or "info".
         on_forbidden: "replace" a forbidden action by an allowed one and count it, or "raise".
     """
@@ -144,44 +149,47 @@ def shield_env(
                 "of a saved shield."
             )
         saved = certified_shield(shield)
-    return ShieldedEnv(
-        env, saved, project=project, labels=labels, mask=mask, on_forbidden=on_forbidden
-    )
+    hooks: dict[str, Any] = {"project": project, "labels": labels, "observe": observe}
+    return ShieldedEnv(env, saved, **hooks, mask=mask, on_forbidden=on_forbidden)
 
 
 def check_model(
     env: ParallelEnv,
     model: AnyTask,
     *,
-    project: Callable[[Any], Hashable],
+    project: Callable[[Any], Any],
     labels: Callable[[Any], Any],
+    observe: Callable[[str, Any], Any] | None = None,
     steps: int = 10_000,
     seed: int = 0,
 ) -> "ModelCheck":
     """Play `env` at random against its model, and print the first step on which they disagree.
 
-    It compares start states, successors, labels, endings, and probabilities if the model has them.
-    It is a test, not a proof. The play is unshielded, so run it only on a simulator.
+    It compares start states, successors, labels, endings, and probabilities if the model lists
+    them. It is a test, not a proof. The play is unshielded, so run it only on a simulator.
 
     Args:
         env: The environment, without a shield.
-        model: A `PythonGame`, or a task of one.
-        project: As for `shield_env`.
+        model: A task or a game, compiled or not.
+        project: From `env` to the model's state that describes it now.
         labels: As for `shield_env`. Of a dict, only the labels that it has are compared.
+        observe: As for `shield_env`. If it is given, observations are compared too.
         steps: How many steps to play.
         seed: Fixes the actions, and the seeds that `env` is reset with.
 
     Returns:
         A result that is true if they agreed throughout.
     """
-    from shieldwall.envs.drift import Comparison
+    from shieldwall.envs.compiled_follower import CompiledFollower
+    from shieldwall.envs.drift import Comparison, ListedFollower
     from shieldwall.game.python_game import PythonGame
+    from shieldwall.xla import on_cpu
 
     require_whole("steps", steps, 1)
     require_whole("seed", seed, 0, 2**128)
     game = open_task(model, {}).game
-    if not isinstance(game, PythonGame):
-        raise InputError("check_model needs a PythonGame, whose states a projection can give.")
-    result = Comparison(env, game.graph, project, labels).run(steps, seed)
+    with on_cpu():
+        follower = ListedFollower(game) if isinstance(game, PythonGame) else CompiledFollower(game)
+        result = Comparison(env, follower, project, labels, observe).run(steps, seed)
     print(result)
     return result

@@ -2,7 +2,7 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from pettingzoo import ParallelEnv
 from shieldwall.envs.masked import MaskedEnv, StepResult, require_replacement
 from shieldwall.errors import InputError, ShieldError
 from shieldwall.game import outside
-from shieldwall.game.outside import Infos, own_mask, split_mask, without_mask
+from shieldwall.game.outside import Infos, Observe, own_mask, split_mask, without_mask
 from shieldwall.logic.ending import ENDED, under
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.runtime.actions import Vector, combinations
@@ -116,7 +116,7 @@ class WrappedEnv(MaskedEnv):
         features = self._stepper.features() if self._flattened else np.empty(0)
         (live, masks), present = self._masks(), [a for a in observations if a in places]
         if live != present and (lost := [agent for agent in live if agent not in present]):
-            raise InputError(f"{lost[0]} is in env.agents, but got no observation.")
+            raise _unobserved(lost[0])
         for agent in present:
             place, given, info = places[agent], observations[agent], infos.get(agent)
             if info:
@@ -179,23 +179,21 @@ class ShieldedEnv(WrappedEnv):
         env: ParallelEnv,
         saved: SavedShield,
         *,
-        project: Callable[[Any], Hashable],
-        labels: Callable[[Any], Any],
+        project: Callable[[Any], Any] | None = None,
+        labels: Callable[[Any], Any] | None = None,
+        observe: Observe | None = None,
         mask: str = "observation",
         on_forbidden: str = "replace",
     ) -> None:
         self._tracker = tracker = Tracker(saved)
-        if tracker.model is None:
-            raise InputError(
-                f"This shield is for the compiled task {saved.claim['task']!r}, which "
-                "parallel_env runs. shield_env needs a shield that was certified on a PythonGame."
-            )
         agents = saved.claim["agents"]
         outside.require_same_team(env, agents, tracker.counts)
-        outside.require_hooks(project=project, labels=labels)
+        _require_hooks(bool(tracker.stepper.layout.widths), project, labels, observe)
         super().__init__(env, tracker.stepper, agents, agents, mask=mask, on_forbidden=on_forbidden)
         self._project, self._labels, self._declared = project, labels, outside.Declared(env)
-        self._label_names = tracker.model.label_names
+        self._observe = observe
+        # Only the model of a PythonGame is stored with its shield.
+        self._label_names = None if tracker.model is None else tracker.model.label_names
         with well_formed():
             monitor = Monitor.from_formula(saved.claim["formula"], labels=self._label_names)
             self._monitor, self._read_labels = under(saved.ending, monitor), monitor.labels
@@ -204,28 +202,57 @@ class ShieldedEnv(WrappedEnv):
 
     def _restart(self, seed: int | None, options: Any) -> tuple[Mapping[str, Any], Infos]:
         observations, infos = outside.checked_reset(self.env, seed, options)
-        self._watch(self._monitor.initial, observations)
+        self._watch(self._monitor.initial, observations, infos)
         self._follow(None)
         return observations, infos
 
     def _play(self, actions: dict[str, int]) -> tuple[StepResult, bool]:
         result = self.env.step(actions)
-        self._watch(self._watched, result[0], ended=all(result[2].values()))
+        self._watch(self._watched, result[0], result[4], ended=all(result[2].values()))
         return result, self._watched == REJECT
 
-    def _watch(self, before: int, observations: Mapping[str, Any], *, ended: bool = False) -> None:
+    def _watch(
+        self, before: int, observations: Mapping[str, Any], infos: Infos, *, ended: bool = False
+    ) -> None:
         self._declared.require(observations)
-        true = outside.real_labels(self._labels(self.env), self._label_names, self._read_labels)
+        self._given = observations, infos
+        if self._labels is None:
+            return
+        returned = self._labels(self.env)
+        if self._label_names is None and not isinstance(returned, Mapping):
+            raise InputError(
+                f"labels(env) gave {returned!r}. This shield does not list its game's labels, so a "
+                "misspelt one could go unnoticed. Give a dict of the formula's to True or False."
+            )
+        true = outside.real_labels(returned, self._label_names or frozenset(), self._read_labels)
         self._watched = self._monitor.step(before, [*true, ENDED] if ended else true)
 
     def _follow(self, executed: Vector | None) -> None:
-        self._tracker.move(executed, self._project(self.env))
+        if self._project is None:
+            self._tracker.move(executed, *self._own_inputs())
+        else:
+            self._tracker.move(executed, self._project(self.env))
         if self._certain and self._watched == REJECT:
             raise ShieldError(
                 "labels(env) violates the formula under a shield that promises no violation, so "
                 "the guarantee is void. check_model shows where the model and the environment "
                 "differ."
             )
+
+    def _own_inputs(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The model's observation and the legal actions of each agent that acts next."""
+        (observations, infos), seen, legal = self._given, {}, {}
+        for agent in self.env.agents:
+            if agent not in observations:
+                raise _unobserved(agent)
+            own, legal[agent] = split_mask(observations[agent], infos.get(agent) or {})
+            seen[agent] = own if self._observe is None else self._observe(agent, own)
+            if legal[agent] is None and self._stepper.layout.needs_legal:
+                raise InputError(
+                    "This shield is safe only among the legal actions, and the environment gave "
+                    f"{agent} no action_mask. Put one in its observation or its info."
+                )
+        return seen, legal
 
     def _act(self, proposed: Vector, policy: np.ndarray | None) -> Vector:
         narrowed = self._narrowed
@@ -258,6 +285,29 @@ class ShieldedEnv(WrappedEnv):
             raise InputError("There is no episode yet. Call reset() first.")
         joint = self._stepper.allowed_joint()
         return joint if self._narrowed is None else joint & self._combined(self._narrowed)
+
+
+def _require_hooks(own: bool, project: Any, labels: Any, observe: Any) -> None:
+    """`own` says that the shield reads observations. A hook that nothing calls is refused."""
+    if own and project is not None:
+        raise InputError(
+            "This shield reads each agent's own observation, and no state. Omit project=. If the "
+            "environment's observations are not the model's, translate them with observe=."
+        )
+    if not own and (observe is not None or project is None):
+        raise InputError(
+            "This shield reads the true state, so it needs project=, and no observe=. For one "
+            "that reads only observations, certify with sees='own'."
+        )
+    outside.require_observe(observe)
+    if not own:
+        outside.require_hooks(project=project, labels=labels)
+    elif labels is not None:
+        outside.require_hooks(labels=labels)
+
+
+def _unobserved(agent: str) -> InputError:
+    return InputError(f"{agent} is in env.agents, but got no observation.")
 
 
 def _warn_of_opponent(opponent: Mapping[str, Any] | None) -> None:

@@ -1,7 +1,7 @@
 """Another party's PettingZoo environment: checking what it gives."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from pettingzoo import ParallelEnv
 from shieldwall.errors import InputError, unknown
 
 Infos = dict[str, dict[str, Any]]
+# From an agent and its observation in the environment, to its observation in the model.
+Observe = Callable[[str, Any], Any]
 
 _TRUTHS = (int, np.bool_, np.integer)
 
@@ -36,6 +38,13 @@ def require_hooks(**hooks: Any) -> None:
     for name, hook in hooks.items():
         if not callable(hook):
             raise InputError(f"{name}= must be a function of the environment, not {hook!r}.")
+
+
+def require_observe(hook: Any) -> None:
+    if hook is not None and not callable(hook):
+        raise InputError(
+            f"observe= must be a function of an agent and its observation, not {hook!r}."
+        )
 
 
 class Declared:
