@@ -12,13 +12,14 @@ from shieldwall.play.build import from_saved, shielded_task
 from shieldwall.spec.request import Request
 from shieldwall.spec.spec import Spec
 from shieldwall.synthesis.certificate import certified_shield
-from shieldwall.synthesis.views.backend import compose
+from shieldwall.synthesis.views.choice import compose
 from shieldwall.tasks.pressure_plate.specification import OPEN_DOORS, RETURN_ROUTES, STRICT
 from shieldwall.tasks.registry import load_task
 
 FORMULAS = RETURN_ROUTES, STRICT, OPEN_DOORS
 # A gap in the upper wall, a door two cells wide, and pockets that lead nowhere.
 ODD_MAP = ".*#.\n#B#.\n#.b.\n#AA#\n..#.\na021"
+SHUT_OUT = ".*..\n#B##\n..b.\n....\n#A##\n.2.a\n0.1."
 
 
 @cache
@@ -86,12 +87,12 @@ def test_all_that_the_platoon_views_allow_is_safe(shield, profile):
 def test_labels_that_a_view_cannot_vouch_for_are_refused():
     with pytest.raises(InputError, match="none knows agent_0_smooth_lead_ok"):
         solved(task_of("car-platoon"), profiles=("smooth_lead",))
-    with pytest.raises(InputError, match="one way round only"):
-        solved(task_of("pressure-plate"), formula="G !agent_2_can_return_before_door_0")
+    with pytest.raises(InputError, match="none knows agent_0_at_0_0"):
+        solved(task_of("pressure-plate"), formula="G !agent_0_at_0_0")
 
 
 def test_a_profile_is_picked_that_certifies_where_the_runner_starts_at_a_shut_door():
-    task = task_of("pressure-plate", layout="linear-5")
+    task = task_of("pressure-plate", layout=SHUT_OUT)
     refused = solved(task, profiles=("holders_preserve_return_routes",))
     assert "agent_0 breaks" in refused.counterexample.cause
     names = [solved(task, formula=formula).name for formula in FORMULAS]
