@@ -41,7 +41,7 @@ def test_the_stored_sample_opens_and_remembers():
     guide, walker = map(shield.for_agent, shield.agents)
     for secret in range(2):
         guide.reset([0, secret])
-        walker.reset([0, 1])
+        walker.reset([0, 0])
         (lamp,) = np.flatnonzero(guide.mask())
         walker.advance(0, [1, lamp])
         walker.advance(0, [2, 0])
@@ -118,7 +118,7 @@ def test_bad_input_loses_nothing_and_a_breach_ends_the_episode(tmp_path):
     for seen in ([0, 0.5], [0, np.nan], [0, 1e300]):
         with pytest.raises(sw.ShieldError, match="did not foresee"):
             walker.reset(seen)
-    walker.reset([0, 0])
+    walker.reset([0, 1])
     with pytest.raises(sw.ShieldError, match="is legal"):
         walker.advance(0, [1, -1], [False, False])
     with pytest.raises(sw.InputError, match="not the state"):
