@@ -1,94 +1,66 @@
-"""Proofs from views: what they cost, and how that grows with the team.
+"""Proofs from the game's step: their cost on the built-in tasks, and its growth with the team.
 
-    python benchmarks/proofs.py [certify] [plate] [ring] [automatic]
+    python benchmarks/proofs.py [tasks] [plate] [ring]
 
-`certify` runs each command in a process of its own, without compiled JAX code. Set NUMBA_CACHE_DIR
-to an empty folder to include compiling the solvers too. Times are CPU seconds.
+Times are CPU seconds of the proof alone, by CaDiCaL as in `certify` and by Glucose as in `check`.
 """
 
-import json
-import os
-import subprocess
+import math
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-from views import CASES, title
+from shieldwall.prove.views import prove_views, recheck_views
+from shieldwall.spec.request import Request
+from shieldwall.spec.spec import Spec
+from shieldwall.synthesis.certificate import certified_shield
+from shieldwall.synthesis.views.backend import compose
+from shieldwall.tasks.pressure_plate import task_of
+from shieldwall.tasks.pressure_plate.game import PressurePlate
+from shieldwall.tasks.pressure_plate.layout import corridor
+from shieldwall.tasks.registry import load_task
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-
-
-def measured(*arguments):
-    process = subprocess.Popen(
-        [sys.executable, "-m", "shieldwall", *arguments, "--json"],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        env=os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"},
-    )
-    result = json.load(process.stdout)
-    usage = os.wait4(process.pid, 0)[2]
-    cost = f"{usage.ru_utime + usage.ru_stime:5.1f} s {usage.ru_maxrss / 1024:5.0f} MB"
-    return f"{cost} {result['basis'] if result.get('certified') or result.get('valid') else 'NO'}"
+WIDE = {"cars": 10, "min_speed": -10, "max_speed": 20, "max_gap": 200, "start_gap": 50}
 
 
-def certifying():
-    print("whole process: certify, then check")
-    for name, parameters, formula in CASES:
-        settings = [f"--set={key}={value}" for key, value in parameters.items()]
-        with tempfile.TemporaryDirectory() as folder:
-            file = f"{folder}/shield.npz"
-            made = measured("certify", name, *settings, "--formula", formula, "--out", file)
-            print(title(name, parameters, formula), made, measured("check", file), flush=True)
+def measure(title, task, formula=None):
+    saved = certified_shield(compose(Spec(task, Request(formula=formula))).certificate)
+    began = time.process_time()
+    proof = prove_views(task.game, saved, hint=task.invariant)
+    proving = time.process_time() - began
+    if proof.proved:
+        proof = recheck_views(task.game, saved, proof.invariant)
+    checking = time.process_time() - began - proving
+    print(f"{title:44} {proving:6.1f} {checking:6.1f}  {proof.reason or 'proved'}", flush=True)
+    return proving
 
 
-def growth(name, task_of, teams):
-    from shieldwall.spec.request import Request
-    from shieldwall.spec.spec import Spec
-    from shieldwall.synthesis.views.backend import established
-    from shieldwall.synthesis.views.choice import compose
+def tasks():
+    for layout in ("linear-4", "linear-5", "linear-6"):
+        task = load_task("pressure-plate", {"layout": layout})
+        for formula in task.formulas:
+            measure(f"{layout} {formula}", task, formula)
+    measure("ten cars", load_task("car-platoon", WIDE))
 
-    def run(agents):
-        began = time.process_time()
-        team = compose(Spec(task_of(agents), Request(views=True)))
-        solved = team.certificate and time.process_time()
-        certificate = established(team)
-        assert certificate.certified and certificate.basis == "proved", certificate.counterexample
-        return solved - began, time.process_time() - solved
 
-    run(3)  # Loads the solvers.
-    print(f"{name}: agents, seconds to derive and solve the views, seconds to prove them")
-    rows = []
-    for agents in teams:
-        rows.append(run(agents))
-        print(f"{agents:4} {rows[-1][0]:7.2f} {rows[-1][1]:7.2f}", flush=True)
-    seconds = np.column_stack([rows, np.sum(rows, axis=1)])
-    powers = np.polyfit(np.log(teams), np.log(seconds), 1)[0]
-    print("exponents: {:.2f} to derive and solve, {:.2f} to prove, {:.2f} in all".format(*powers))
+def growth(make, sizes):
+    seconds = [measure(f"{size} agents", make(size)) for size in sizes]
+    power = math.log(seconds[-1] / seconds[0]) / math.log(sizes[-1] / sizes[0])
+    print(f"From {sizes[0]} to {sizes[-1]} agents, time grows as the power {power:.1f}.")
 
 
 def plate():
-    from shieldwall.tasks.pressure_plate import task_of
-    from shieldwall.tasks.pressure_plate.game import PressurePlate
-    from shieldwall.tasks.pressure_plate.layout import corridor
-
-    growth("Pressure Plate", lambda n: task_of(PressurePlate(corridor(n)), {}), (3, 4, 6, 9, 12))
+    growth(lambda agents: task_of(PressurePlate(corridor(agents)), {}), (3, 6, 9, 12))
 
 
 def ring():
-    from ring import derived_ring
+    sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+    from ring import ring as ring_task
 
-    growth("The ring, with derived views", derived_ring, (10, 20, 40, 70, 100))
-
-
-def automatic():
-    from ring import bare_ring
-
-    growth("The ring, with automatic views", bare_ring, (10, 20, 30))
+    growth(ring_task, (10, 30, 100))
 
 
 if __name__ == "__main__":
-    parts = {"certify": certifying, "plate": plate, "ring": ring, "automatic": automatic}
-    for part in sys.argv[1:] or parts:
-        parts[part]()
+    parts = {"tasks": tasks, "plate": plate, "ring": ring}
+    for name in sys.argv[1:] or parts:
+        parts[name]()
