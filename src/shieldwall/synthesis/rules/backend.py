@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shieldwall.errors import LimitError
+from shieldwall.errors import InputError, LimitError
 from shieldwall.game.circuit.game import GameCircuit
 from shieldwall.game.circuit.terms import UntranslatableError
 from shieldwall.graph.trace import Counterexample
@@ -134,4 +134,11 @@ def _frozen(search: Search, action: int, features: Features) -> str:
         return "\n".join(lines)
     return "\n".join(
         [*lines, "", "If this rule is enough, give it with --masks to prove it:", *rule]
+    )
+
+
+def explain(spec: Spec, query: Any) -> Any:
+    raise InputError(
+        "The game is too large to list, so its masks from own observations are a rule. "
+        "certify --sees own prints it."
     )

@@ -17,7 +17,7 @@ Range = tuple[int, float, float]
 MAX_TESTS = 4
 _BEAM, _MAX_SEEDS, _MAX_NODES, _MAX_REPAIRS = 3, 600, 100, 30
 # Past this many candidates the cover is rounded; past this many entries, never solved exactly.
-_MAX_EXACT, _MAX_ENTRIES = 300, 200_000
+_MAX_EXACT, _MAX_ENTRIES, _DEARER = 300, 100_000, 1.5
 # A further test has to pay for itself, or bans would fit the accidents of a sample: it must spare
 # this share of what the ban forbids, and this share of all uses of an action.
 _SPARED, _SPARED_OF_ALL = 0.15, 0.001
@@ -127,6 +127,17 @@ class _Candidates:
             beam = [(ban, longer[ban][1]) for ban in kept]
         return best
 
+    def narrow(self, ban: Ban, spared: np.ndarray) -> None:
+        """Adds bans that rule out as much with one more test, and spare some of these rows."""
+        blame = self.blame
+        rows = blame.rows[(blame.actions == ban.action) & ban.bites(blame.rows)]
+        for column in self.columns if len(rows) else ():
+            low, high = float(rows[:, column].min()), float(rows[:, column].max())
+            for test in (column, low, math.inf), (column, -math.inf, high):
+                narrower = Ban(ban.action, tuple(sorted([*ban.ranges, test])))
+                if column < rows.shape[1] - 1 and not narrower.bites(spared).all():
+                    self.add(narrower)
+
     def hits(self, ban: Ban) -> np.ndarray:
         """The numbers of the violations that it rules out."""
         blame = self.blame
@@ -153,7 +164,6 @@ def choose_bans(
             candidates.add(ban)
     pending = np.zeros(blame.numbers.max() + 1, bool)
     pending[blame.numbers] = True
-    numbers = np.flatnonzero(pending)
     for _ in range(_MAX_SEEDS):
         if not pending.any():
             break
@@ -162,29 +172,39 @@ def choose_bans(
         pending[candidates.hits(max(grown, key=lambda pair: pair[0])[1])] = False
     if pending.any():
         return None
-    bans = list(candidates.costs)
-    hits = np.zeros((len(bans), len(pending)), bool)
-    for row, ban in zip(hits, bans, strict=True):
-        row[candidates.hits(ban)] = True
-    packed = np.ascontiguousarray(np.packbits(hits, axis=0).T[numbers])
-    packed = packed[np.unique(packed.view(f"V{packed.shape[1]}"), return_index=True)[1]]
-    demands = sparse.csr_array(np.unpackbits(packed, axis=1, count=len(bans)))
-    costs, rows = np.array(list(candidates.costs.values())), np.concatenate([blame.rows, play])
+    rows = np.concatenate([blame.rows, play])
     stranded = rows[:0]
-    if len(bans) > _MAX_EXACT:
-        chosen = [bans[k] for k in _rounded(costs, demands)]
-        if allowed(chosen, rows, actions).any(axis=1).all():
-            return sorted(chosen)
-    if demands.nnz > _MAX_ENTRIES:
-        return None
     for _ in range(_MAX_REPAIRS):
-        if (chosen := _cheapest(bans, costs, demands, stranded, actions)) is None:
+        if (chosen := _cover(candidates, stranded, actions)) is None:
             return None
         empty = rows[~allowed(chosen, rows, actions).any(axis=1)]
         if not len(empty):
             return sorted(chosen)
         stranded = np.concatenate([stranded, empty[:: -(-len(empty) // 8)]])
+        for ban in chosen:
+            candidates.narrow(ban, stranded[ban.bites(stranded)])
     return None
+
+
+def _cover(candidates: _Candidates, stranded: np.ndarray, actions: int) -> list[Ban] | None:
+    """Cheap bans against every violation, which leave an action in the rows `stranded`."""
+    bans, costs = list(candidates.costs), np.array(list(candidates.costs.values()))
+    hits = np.zeros((len(bans), candidates.blame.numbers.max() + 1), bool)
+    for row, ban in zip(hits, bans, strict=True):
+        row[candidates.hits(ban)] = True
+    packed = np.ascontiguousarray(np.packbits(hits, axis=0).T[hits.any(axis=0)])
+    packed = packed[np.unique(packed.view(f"V{packed.shape[1]}"), return_index=True)[1]]
+    demands = sparse.csr_array(np.unpackbits(packed, axis=1, count=len(bans)))
+    if len(bans) > _MAX_EXACT and not len(stranded):
+        # A ban is dropped if what it rules out can be had from others at a far lower rate.
+        rates = costs / np.maximum(hits.sum(axis=1), 1)
+        best = np.minimum.reduceat(rates[demands.indices], demands.indptr[:-1])
+        demand, offer = demands.nonzero()
+        kept = np.unique(offer[rates[offer] <= _DEARER * best[demand]])
+        return [bans[k] for k in kept[_rounded(costs[kept], demands[:, kept])]]
+    if demands.nnz > _MAX_ENTRIES:
+        return None
+    return _cheapest(bans, costs, demands, stranded, actions)
 
 
 def _rounded(costs: np.ndarray, demands: sparse.csr_array) -> list[int]:

@@ -123,8 +123,12 @@ class Search:
         blame, actions = self.blame, self.play.actions
         alone = (np.bincount(blame.numbers)[blame.numbers] == 1) & (blame.actions == action)
         own = Blame(*(part[alone] for part in blame))
-        bans = choose_bans(own, self.sample.rows, self.columns, actions, ())
-        return bans is not None and bool(allowed(bans, self.sample.rows, actions)[:, action].any())
+        rows = self.sample.rows
+        if (bans := choose_bans(own, rows, self.columns, actions, ())) is None:
+            return False
+        return bool(
+            allowed(bans, rows, actions)[legal_in(rows, actions)[:, action], action].mean() > 0.1
+        )
 
 
 def searches(play: Play) -> list[Search]:
