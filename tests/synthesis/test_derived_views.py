@@ -171,8 +171,15 @@ def sampler():
 
 
 def test_automatic_views_grow_by_what_a_loss_hangs_on(monkeypatch):
+    class Prompt(Tanks):
+        """A pump is turned before it pumps."""
+
+        def step(self, state, actions, chance):
+            turned = state._replace(pump=state.pump + actions - 1)
+            return super().step(turned, jnp.ones_like(actions), chance)
+
     monkeypatch.setattr(automatic, "_ROOMY", 0)
-    task = tanks(2)
+    task = replace(tanks(2), game=Prompt(2))
     certificate = sw.certify(task, views=True)
     assert certificate.basis == "proved"
     assert list(certificate.safe_states) == [f"level[{i}],pump[{i}],meter[{i}]" for i in (0, 1)]

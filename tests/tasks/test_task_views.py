@@ -87,8 +87,8 @@ def test_all_that_the_platoon_views_allow_is_safe(shield, profile):
 def test_labels_that_a_view_cannot_vouch_for_are_refused():
     with pytest.raises(InputError, match="none knows agent_0_smooth_lead_ok"):
         solved(task_of("car-platoon"), profiles=("smooth_lead",))
-    with pytest.raises(InputError, match="none knows agent_0_at_0_0"):
-        solved(task_of("pressure-plate"), formula="G !agent_0_at_0_0")
+    # Off its plate, a holder may be anywhere as far as its view knows.
+    assert not solved(task_of("pressure-plate"), formula="G !agent_0_at_0_0").certified
 
 
 def test_a_profile_is_picked_that_certifies_where_the_runner_starts_at_a_shut_door():
@@ -96,7 +96,7 @@ def test_a_profile_is_picked_that_certifies_where_the_runner_starts_at_a_shut_do
     refused = solved(task, profiles=("holders_preserve_return_routes",))
     assert "agent_0 breaks" in refused.counterexample.cause
     names = [solved(task, formula=formula).name for formula in FORMULAS]
-    assert names == ["contract:holders_stay", "contract:holders_stay", "contract:profile_0001"]
+    assert names == ["contract:runner_alone", "contract:runner_alone", "contract:profile_0001"]
 
 
 def test_reckless_play_is_safe_and_a_scripted_team_gets_through():
