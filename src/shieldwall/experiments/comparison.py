@@ -95,8 +95,8 @@ def arms_to_compare(task: Task, request: Request) -> list[Request]:
     A task with no profiles that says what is unsafe for each agent gets a probabilistic shield by
     default. Its only baseline is no shield, against the same opponent.
     """
-    limits = request.limits
-    unspecified = request == Request(formula=request.formula, limits=limits)
+    limits, ending = request.limits, request.ending
+    unspecified = request == Request(formula=request.formula, ending=ending, limits=limits)
     if unspecified and task.unsafe and not task.profiles:
         first = next(iter(task.opponents), None)
         request = replace(request, shield="probabilistic", opponent=first)
@@ -108,8 +108,9 @@ def arms_to_compare(task: Task, request: Request) -> list[Request]:
     if request.load is None:
         formula = Spec(task, request).formula
     else:
-        formula = SavedShield.load(request.load).claim.get("formula") or task.formula()
-    plain = Request(shield="none", formula=formula, limits=limits)
+        saved = SavedShield.load(request.load).under(ending)
+        formula, ending = saved.claim.get("formula") or task.formula(), saved.ending
+    plain = Request(shield="none", formula=formula, ending=ending, limits=limits)
     baselines = [
         replace(plain, shield="local", profiles=(profile,), views=request.views)
         for profile in task.profiles_for(formula, local=True)

@@ -23,7 +23,21 @@ def declares(game: Game[Any], rule: str) -> bool:
         graph, _, success = game.listing()
         ends = graph.kind == TERMINAL
         return bool((ends if rule == "terminal" else success != ends).any())
-    return game.overrides_rule(rule)
+    return game.overrides_rule(rule) and (rule == "success" or _can_end(game))
+
+
+def _can_end(game: Game[Any]) -> bool:
+    """Whether `terminal` reads the state. A parameter of a game may make it a constant."""
+    vector = jax.ShapeDtypeStruct(game.field_bounds[0].shape, np.int32)
+    with compiling(), users_code("Tracing the game's terminal"):
+        traced = jax.make_jaxpr(lambda vector: game.terminal(game.unflatten(vector)))(vector).jaxpr
+    read = set(map(id, traced.invars))
+    for equation in traced.eqns:
+        if not read.isdisjoint(map(id, equation.invars)):
+            read.update(map(id, equation.outvars))
+    if id(traced.outvars[0]) in read:
+        return True
+    return bool(game.terminal(game.unflatten(game.field_bounds[0])))
 
 
 def has_goal(game: Game[Any]) -> bool:

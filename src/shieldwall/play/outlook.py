@@ -1,13 +1,15 @@
 """Completing a certificate with what its shield leaves of success."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from shieldwall.errors import LimitError
 from shieldwall.game.sampling import start_states
-from shieldwall.game.success import has_goal
+from shieldwall.game.success import has_goal, successes
+from shieldwall.graph.shared import graph_of
 from shieldwall.limits import Limits
 from shieldwall.logic.ending import excusable, under
 from shieldwall.logic.monitor import REJECT, Monitor
@@ -16,6 +18,7 @@ from shieldwall.play.shield import Shield
 from shieldwall.play.walker import BATCH, DRAWN, Nodes, Walker, joined
 from shieldwall.runtime.layouts import read_layout
 from shieldwall.runtime.saved import SavedShield
+from shieldwall.runtime.views import ViewLayout
 from shieldwall.solve.product import Rows, Unfolding
 from shieldwall.spec.obligations import compile_formula
 from shieldwall.spec.request import Request
@@ -23,11 +26,14 @@ from shieldwall.spec.task import Task
 from shieldwall.synthesis import certify as synthesis
 from shieldwall.synthesis.certificate import Certificate, Outlook
 from shieldwall.synthesis.explicit.outlook import Plays, leans_on_ending, shown
+from shieldwall.synthesis.views.listing import under_views
 from shieldwall.timing import stopwatch
 
-# The steps, one for each node, joint action and outcome, that may go into listing all play under
-# the masks, and into showing for one state that success is out of reach.
-_LISTING_STEPS, _TRAP_STEPS = 2**18, 2**15
+# Where views were asked for, a game is listed for the figures' sake only if that is quick.
+_QUICK_STATES, _QUICK_EDGES = 2**19, 2**25
+# The steps, one for each node, joint action and outcome, that may be tried from the start states
+# and from each state in which play seems stuck.
+_TRIED_STEPS = 2**15
 _MAX_CHANCES = 2**10
 # Walkers play for so long, and then shake at random. The stillest few are examined.
 _PLAY_STEPS, _SHAKES, _EXAMINED = 128, 8, 6
@@ -41,7 +47,7 @@ def certify(task: Task, request: Request, *, optimality: bool = False) -> Certif
         if certificate._outlook is not None:
             found = certificate._outlook()
         elif certificate._shield is not None:
-            found = _by_running(task, certificate._shield, request.limits)
+            found = _of_saved(task, certificate._shield, request)
     return replace(
         certificate,
         best_success=found.best_success,
@@ -52,26 +58,35 @@ def certify(task: Task, request: Request, *, optimality: bool = False) -> Certif
     )
 
 
-def _by_running(task: Task, saved: SavedShield, limits: Limits) -> Outlook:
-    game, layout = task.game, read_layout([saved])
-    if not has_goal(game) or game.chance_count() > _MAX_CHANCES:
-        return Outlook()
-    if layout.central or layout.continuous or not layout.certain:
+def _of_saved(task: Task, saved: SavedShield, request: Request) -> Outlook:
+    game, layout, limits = task.game, read_layout([saved]), request.limits
+    if not has_goal(game) or layout.central or layout.continuous or not layout.certain:
         return Outlook()
     parts = _conjuncts(task, saved, limits)
-    walker = Walker(Shield(game, layout), _labels(parts))
-    if not walker.exact:
+    if request.views and isinstance(layout, ViewLayout):
+        states, edges = min(limits.max_states, _QUICK_STATES), min(limits.max_edges, _QUICK_EDGES)
+        with suppress(LimitError):
+            stop = None if game.finite else compile_formula(task, saved.claim["formula"], limits)
+            graph = graph_of(game, stop, replace(limits, max_states=states, max_edges=edges))
+            if (reachable := under_views(graph, layout.views, edges // 8)) is not None:
+                success = successes(game, graph, reachable.base_node)
+                return Plays(game, parts, graph, reachable, success, limits).outlook()
+    if game.chance_count() > _MAX_CHANCES:
         return Outlook()
-    weights = walker.start_weights
-    steps = min(_LISTING_STEPS, limits.max_edges)
+    walker = Walker(Shield(game, layout), _labels(parts))
+    return _by_running(walker, parts, limits) if walker.exact else Outlook()
+
+
+def _by_running(walker: Walker, parts: Sequence[Monitor], limits: Limits) -> Outlook:
+    game, weights = walker.game, walker.start_weights
     every_start = game.possible_start(game.unflatten(start_states(game)[0])) is None
-    if every_start and len(weights) <= steps:
-        listed = walker.closure(walker.starts(np.arange(len(weights))), weights, steps)
+    if every_start and len(weights) <= _TRIED_STEPS:
+        listed = walker.closure(walker.starts(np.arange(len(weights))), weights, _TRIED_STEPS)
         if listed is not None and listed[0].state_count <= limits.max_states:
             graph, nodes = listed
             rows = Rows(graph.row_start, graph.edge_start, graph.successor)
-            own = (np.arange(len(each) - 1, dtype=np.int32) for each in rows[:2])
-            whole = Unfolding(rows, *own, graph.choice, graph.starts)
+            node, row = (np.arange(len(each) - 1, dtype=np.int32) for each in rows[:2])
+            whole = Unfolding(rows, node, row, nodes.rows[:, walker.fields :], graph.starts)
             return Plays(game, parts, graph, whole, nodes.success, limits).outlook()
     history = _played(walker)
     return Outlook(warnings=_trapped(walker, history) + _excused(walker, history, parts))
@@ -119,7 +134,7 @@ def _trapped(walker: Walker, history: Nodes) -> tuple[str, ...]:
     order = order[np.sort(np.unique(last.rows[order], axis=0, return_index=True)[1])]
     ended = last.terminal[order]
     for i in (*order[~ended][:_EXAMINED], *order[ended][:1]):
-        trap = walker.closure(last.at([i]), np.ones(1), _TRAP_STEPS, until_success=True)
+        trap = walker.closure(last.at([i]), np.ones(1), _TRIED_STEPS, until_success=True)
         if trap is None:
             continue
         inside = {row.tobytes() for row in trap[1].rows}

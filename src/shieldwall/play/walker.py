@@ -15,6 +15,7 @@ from shieldwall.game.joint_graph import EXPANDED, TERMINAL, JointGraph
 from shieldwall.game.listed import ListedGame
 from shieldwall.game.sampling import weighted_starts
 from shieldwall.play.shield import Shield
+from shieldwall.solve.distinct import numbered_on
 from shieldwall.timing import compiling
 
 BATCH = 512
@@ -167,11 +168,8 @@ class Walker:
 
 def _numbered(nodes: Nodes, numbers: dict[bytes, int]) -> tuple[np.ndarray, Nodes]:
     """The number of each node, and those that were not in `numbers` before."""
-    known, rows = len(numbers), np.ascontiguousarray(nodes.rows)
-    keys = rows.view(f"V{4 * rows.shape[1]}").ravel().tolist()
-    found = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)
-    distinct, first = np.unique(found, return_index=True)
-    return found, nodes.at(first[distinct >= known])
+    found, first = numbered_on(nodes.rows, numbers)
+    return found, nodes.at(first)
 
 
 def _combinations(masks: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

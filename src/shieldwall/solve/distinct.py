@@ -16,3 +16,12 @@ def distinct_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     number = np.empty(len(matrix), np.int32)
     number[order] = np.cumsum(first) - 1
     return matrix[order[first]], number
+
+
+def numbered_on(rows: np.ndarray, numbers: dict[bytes, int]) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's number, going on from those in `numbers`; and where the new ones first are."""
+    known, rows = len(numbers), np.ascontiguousarray(rows, np.int32)
+    keys = rows.view(f"V{4 * rows.shape[1]}").ravel().tolist()
+    found = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)
+    distinct, first = np.unique(found, return_index=True)
+    return found, first[distinct >= known]

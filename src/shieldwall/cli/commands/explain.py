@@ -15,7 +15,7 @@ from shieldwall.errors import InputError
 from shieldwall.spec.request import Request
 
 
-@request_flags("shield", "formula", "boxes", "views", "sees")
+@request_flags("shield", "formula", "boxes", "views", "sees", "ending")
 def explain(
     name: TaskName,
     *,

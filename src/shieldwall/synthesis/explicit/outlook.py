@@ -97,11 +97,13 @@ class Plays:
     def _only_violations_end(self) -> bool:
         """Such a game is meant to go on, though by default any end counts as a success."""
         ends = self.graph.kind == TERMINAL
-        if declares(self.game, "success") or not ends.any():
+        if declares(self.game, "success"):
             return False
+        if not ends.any():
+            return True
         letter, tables = letter_tables(self.graph, list(map(lenient, self.monitors)))
         fatal = [(table[:, np.unique(letter[ends])] == REJECT).all(axis=0) for table in tables]
-        return bool(fatal) and bool(np.any(fatal, axis=0).all())
+        return bool(np.any(fatal, axis=0).all())
 
     def leaning(self) -> tuple[str, ...]:
         """A warning if some episode passes only because it ends."""
