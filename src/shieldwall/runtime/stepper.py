@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shieldwall.errors import ShieldError
-from shieldwall.runtime.actions import Vector, combinations, joint_actions
+from shieldwall.runtime.actions import Vector, combinations
 from shieldwall.runtime.arrays import NUMPY, draw_allowed
 from shieldwall.runtime.layout import Layout, Reading
 
@@ -92,7 +92,7 @@ class Stepper:
                     [a if at.masks.item(i, a) else draw_allowed(at.masks[i], rng) for i, a in pairs]
                 )
             drawn = draw_allowed(at.joint.ravel(), rng)
-            return tuple(joint_actions(layout.action_counts)[drawn].tolist())
+            return tuple(map(int, np.unravel_index(drawn, layout.action_counts)))
         executed, at.memory = layout.act(
             at.memory, at.reading, np.array(proposed), policy, rng, NUMPY
         )
