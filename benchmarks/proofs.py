@@ -2,19 +2,21 @@
 
     python benchmarks/proofs.py [tasks] [plate] [ring]
 
-Times are CPU seconds of the proof alone, by CaDiCaL as in `certify` and by Glucose as in `check`.
+Times are CPU seconds: to derive and solve the views, to prove them by CaDiCaL as `certify` does,
+and to prove them again by Glucose as `check` does.
 """
 
-import math
 import sys
 import time
 from pathlib import Path
+
+import numpy as np
 
 from shieldwall.prove.views import prove_views, recheck_views
 from shieldwall.spec.request import Request
 from shieldwall.spec.spec import Spec
 from shieldwall.synthesis.certificate import certified_shield
-from shieldwall.synthesis.views.backend import compose
+from shieldwall.synthesis.views.choice import compose
 from shieldwall.tasks.pressure_plate import task_of
 from shieldwall.tasks.pressure_plate.game import PressurePlate
 from shieldwall.tasks.pressure_plate.layout import corridor
@@ -24,15 +26,17 @@ WIDE = {"cars": 10, "min_speed": -10, "max_speed": 20, "max_gap": 200, "start_ga
 
 
 def measure(title, task, formula=None):
-    saved = certified_shield(compose(Spec(task, Request(formula=formula))).certificate)
     began = time.process_time()
+    saved = certified_shield(compose(Spec(task, Request(formula=formula))).certificate)
+    solving, began = time.process_time() - began, time.process_time()
     proof = prove_views(task.game, saved, hint=task.invariant)
     proving = time.process_time() - began
     if proof.proved:
         proof = recheck_views(task.game, saved, proof.invariant)
     checking = time.process_time() - began - proving
-    print(f"{title:44} {proving:6.1f} {checking:6.1f}  {proof.reason or 'proved'}", flush=True)
-    return proving
+    seconds = f"{solving:6.1f} {proving:6.1f} {checking:6.1f}"
+    print(f"{title:44} {seconds}  {proof.reason or 'proved'}", flush=True)
+    return solving, proving, solving + proving
 
 
 def tasks():
@@ -44,9 +48,10 @@ def tasks():
 
 
 def growth(make, sizes):
+    measure("loading the solvers", make(3))
     seconds = [measure(f"{size} agents", make(size)) for size in sizes]
-    power = math.log(seconds[-1] / seconds[0]) / math.log(sizes[-1] / sizes[0])
-    print(f"From {sizes[0]} to {sizes[-1]} agents, time grows as the power {power:.1f}.")
+    powers = np.polyfit(np.log(sizes), np.log(seconds), 1)[0]
+    print("Fitted exponents: {:.1f} to solve, {:.1f} to prove, {:.1f} for both.".format(*powers))
 
 
 def plate():
@@ -55,9 +60,9 @@ def plate():
 
 def ring():
     sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-    from ring import ring as ring_task
+    from ring import derived_ring
 
-    growth(ring_task, (10, 30, 100))
+    growth(derived_ring, (10, 30, 100))
 
 
 if __name__ == "__main__":
