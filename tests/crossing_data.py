@@ -56,7 +56,7 @@ def tally_of(size, unit, seed):
     return tally
 
 
-def certified_risk(column, size, unit, seed):
+def certified_risk(column, size, unit, seed, max_successors=4):
     """`size` counts "episodes" of random play, or samples "per row"."""
     exact, _ = truth()
     graph, unsafe, planned = exact.graph, exact.graph.labels[:, 0], unit == "per row"
@@ -76,7 +76,7 @@ def certified_risk(column, size, unit, seed):
         agents=[AGENT],
         action_counts=[2],
         max_steps=STEPS,
-        max_successors=4,
+        max_successors=max_successors,
         miss=MISS - start_miss,
         planned_rows=int(available.sum()) if planned else None,
     )

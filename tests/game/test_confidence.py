@@ -3,7 +3,14 @@ import pytest
 from scipy.stats import binom, binomtest
 
 from shieldwall.errors import InputError
-from shieldwall.infer.confidence import clopper_pearson, miss_chance, row_levels, unseen_mass
+from shieldwall.infer.confidence import (
+    clopper_pearson,
+    discovered_intervals,
+    miss_chance,
+    row_levels,
+    undiscovered_mass,
+    unseen_mass,
+)
 
 
 @pytest.mark.parametrize(("hits", "trials"), [(0, 100), (1, 1), (3, 10), (50, 50), (17, 4000)])
@@ -63,6 +70,26 @@ def test_the_unseen_mass_is_covered_as_often_as_promised():
         slack.append(bound)
     assert 0 < wrong / 2000 <= 0.5
     assert np.median(slack) < 0.15
+
+
+def test_a_discovered_outcome_is_missed_with_its_own_share_of_the_level():
+    hits, chances = np.arange(1, 61), np.geomspace(1e-9, 0.999, 600)[:, None]
+    low, high = discovered_intervals(hits, 60, 0.1).T
+    missed = (binom.pmf(hits, 60, chances) * ((chances < low) | (chances > high))).sum(axis=1)
+    assert 0.07 < (missed / chances[:, 0]).max() <= 0.1
+
+
+@pytest.mark.parametrize(
+    ("chances", "least"), [([0.97] + [0.001] * 30, 0.1), ([0.3] * 3 + [0.002] * 50, 0.0)]
+)
+def test_the_undiscovered_mass_is_covered_at_every_size_at_once(chances, least):
+    sizes, wrong = np.arange(1, 201), []
+    bounds = undiscovered_mass(np.arange(1, 60)[:, None], sizes, 0.4)
+    for draws in np.random.default_rng(2).choice(len(chances), (1500, 200), p=chances):
+        new = np.isin(sizes - 1, np.unique(draws, return_index=True)[1])
+        rest = 1 - (np.take(chances, draws) * new).cumsum()
+        wrong.append((rest > bounds[new.cumsum() - 1, sizes - 1]).any())
+    assert least < np.mean(wrong) <= 0.4
 
 
 @pytest.mark.parametrize("confidence", [0, 1, 95, float("nan"), "0.95", None])

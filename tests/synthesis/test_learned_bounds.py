@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from crossing_data import COLUMNS, certified_risk, learned_opponent, tally_of, truth
+from long_tails import ever_wrong
 from scipy.stats import binom
 
 from shieldwall.errors import InputError
@@ -67,17 +68,29 @@ def test_where_the_bound_is_tight_it_is_wrong_less_often_than_allowed_and_freque
     risks = np.array([risk_of(gamble(hits, 40 - hits)) for hits in range(41)])
     hits = np.arange(41)
     chances = binom.pmf(hits, 40, 0.15)
-    # Of the 0.2, each of two outcomes has half, and each of its two ends half again.
-    assert 0.04 < chances[risks < 0.15].sum() <= 0.05
+    # Of the 0.2, the seen outcomes have half, and their upper ends half again.
+    assert 0.005 < chances[risks < 0.15].sum() <= 0.05
     assert chances[hits / 40 < 0.15].sum() > 0.4
 
 
-def test_the_phantom_takes_what_the_declared_successors_could_still_hold():
-    unseen = 1 - (0.2 / (2 * 4)) ** (1 / 1000)
+def test_a_generous_limit_on_successors_costs_nothing_more():
+    risks = {certified_risk("support unknown", 10_000, "per row", 0, k) for k in (8, 50, 10**6)}
+    assert len(risks) == 1 and TRUE_RISK < min(risks) < 0.03
+
+
+def test_models_with_rare_successors_are_wrong_less_often_than_allowed_whenever_one_stops():
+    ever = np.array([ever_wrong(seed, 0.9, 300) for seed in range(40)])
+    assert 0 < ever[:, 0].mean() <= 0.9 and ever[:, 1].mean() <= ever[:, 0].mean()
+
+
+def test_the_phantom_takes_what_play_could_have_missed():
+    unseen = 1 - (0.2 / 4 / 2) ** (1 / 999)
     graph = gamble(0, 1000, max_successors=4)
     assert graph.successor.tolist() == [2, 3]
-    assert graph.interval[1] == pytest.approx([0, 3 * unseen])
-    assert risk_of(graph) == pytest.approx(unseen)  # the seen outcome's lower end caps it
+    assert graph.interval[1] == pytest.approx([0, unseen])
+    # The lower end of what was seen caps it.
+    assert risk_of(graph) == pytest.approx(1 - (0.2 / 4) ** (1 / 999))
+    assert gamble(0, 1000).interval[1, 1] == pytest.approx(1 - (0.2 / 4 / 2) ** (1 / 1000))
     assert gamble(1, 999).successor.tolist() == [1, 2]
     assert risk_of(gamble(0, 0)) == 1
     with pytest.raises(InputError, match="2 successors, but 1"):

@@ -62,6 +62,34 @@ def row_levels(
     return miss / (shares * np.asarray(outcomes) * (1 if fixed_size else size * (size + 1)))
 
 
+def discovered_intervals(hits: ArrayLike, trials: ArrayLike, level: ArrayLike) -> np.ndarray:
+    """float64 [..., 2]: intervals for the seen outcomes of a row that may have any number more.
+
+    They all hold but for the chance `level`, of which an outcome of probability p has the share p.
+    Above its frequency, the frequency is a smaller share than that. Below it, h hits or more are at
+    most p / frequency times as likely as h - 1 hits or more in one trial less.
+    """
+    hit, size = np.asarray(hits, np.float64), np.asarray(trials, np.float64)
+    own = np.asarray(level) * hit / size
+    low, high = clopper_pearson(hit - 1, size - 1, own), clopper_pearson(hit, size, own)
+    return np.stack([low[..., 0], high[..., 1]], axis=-1)
+
+
+def undiscovered_mass(distinct: ArrayLike, trials: ArrayLike, level: ArrayLike) -> np.ndarray:
+    """A bound on the chance of a new outcome, wrong at any number of trials with at most `level`.
+
+    While the new outcomes have the mass m, the repeats before the next one, times -log(1 - m), are
+    at most an exponential variable. As m only falls, the repeats of all j such waits, times the
+    last of these factors, are at most a gamma variable. Each j has the share 1 / (j (j + 1)).
+    """
+    from scipy.special import gammainccinv
+
+    seen = np.asarray(distinct, np.float64)
+    repeats, most = np.asarray(trials) - seen, gammainccinv(seen, level / (seen * (seen + 1)))
+    bound = -np.expm1(-most / np.maximum(repeats, 1)) * (1 + _WIDEN)
+    return np.where(repeats > 0, np.minimum(bound, 1.0), 1.0)
+
+
 def unseen_mass(distinct: int, streak: int, miss: float) -> float:
     """A bound on the chance of a new outcome, when the last `streak` draws brought none.
 

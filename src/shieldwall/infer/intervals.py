@@ -8,7 +8,12 @@ import numpy as np
 
 from shieldwall.errors import InputError
 from shieldwall.game.joint_graph import EXPANDED, FRONTIER, TERMINAL, JointGraph
-from shieldwall.infer.confidence import clopper_pearson, row_levels
+from shieldwall.infer.confidence import (
+    clopper_pearson,
+    discovered_intervals,
+    row_levels,
+    undiscovered_mass,
+)
 
 
 @dataclass
@@ -55,8 +60,8 @@ def open_graph(
     """The graph of a game of which only `tally` is known.
 
     One more state, the last, is a phantom on the frontier: it stands for every successor that was
-    never seen. A row gets it as long as it has shown fewer than `max_successors`, and a joint
-    action that was never tried leads to it for certain.
+    never seen. A row gets it as long as it has shown fewer than `max_successors`, with a mass that
+    a generous limit does not raise. A joint action that was never tried leads to it for certain.
 
     Args:
         available: bool [states, joint actions]. A state without any is terminal.
@@ -72,8 +77,13 @@ def open_graph(
     row, first = np.repeat(np.arange(len(seen)), seen), np.cumsum(seen) - seen
     samples = np.bincount(row, hits, len(seen))
     fixed = planned_rows is not None
-    level = row_levels(samples, max_successors, miss, rows=planned_rows, fixed_size=fixed)
-    unseen = clopper_pearson(0, samples, level) * (max_successors - seen)[:, None]
+    level = row_levels(samples, 1, miss / 2, rows=planned_rows, fixed_size=fixed)
+    # Two bounds on what is unseen, each valid at all sizes as it is: an outcome stays unseen for
+    # too long only once. The second is the tighter where few outcomes can be left.
+    at_any_size = row_levels(samples, 1, miss / 4, rows=planned_rows, fixed_size=True)
+    each = clopper_pearson(0, samples, 2 * at_any_size / max_successors)[:, 1]
+    most = np.minimum(undiscovered_mass(seen, samples, at_any_size), each * (max_successors - seen))
+    unseen = np.outer(most, [0, 1])
     short = seen < max_successors
 
     # All untried joint actions of a state share one row, filed under the joint action `width`.
@@ -85,8 +95,8 @@ def open_graph(
     successors = np.concatenate([successor, np.full(short.sum() + len(lacking), phantom)])
     intervals = np.concatenate(
         [
-            clopper_pearson(hits, samples[row], level[row]),
-            np.minimum(unseen[short], 1.0),
+            discovered_intervals(hits, samples[row], level[row]),
+            unseen[short],
             np.ones((len(lacking), 2)),
         ]
     )
