@@ -278,16 +278,31 @@ class BudgetStepper(Stepper):
             else account.cost
             for account in self._accounts
         ]
+        layer = self._steps - 1
         self._steps -= self.budgets.horizon is not None
         for account, cost in zip(self._accounts, costs, strict=True):
+            table, taken = account.table, (layer, account.node, self._action(account, executed))
             if cost > account.budget and not account.spent:
                 raise ShieldError(f"The actions {executed} cost more than the remaining budget.")
             monitor = account.table.nodes.item(account.node, 1) if account.node >= 0 else 0
             value = self._enter(account, monitor, state)
-            account.cost = None
-            account.budget = (
-                1.0 if account.spent else float(next_budget(account.budget, cost, value))
-            )
+            drawn, account.cost, budget = account.cost is not None, None, account.budget
+            if account.spent or budget == 1:
+                account.budget = 1.0
+            elif table.level_costs is None:
+                account.budget = float(next_budget(budget, cost, value))
+            else:
+                risk = table.risks[taken]
+                budget = float(next_budget(budget, cost, risk)) if drawn else budget
+                prices = [max(c, risk) for c in (0, *table.level_costs[taken], 1)]
+                gifts = [max(b, value) for b in (0, *table.level_budgets[layer, account.node], 1)]
+                i = max(i for i, price in enumerate(prices[:-1]) if price <= budget)
+                gap, unit = prices[i + 1] - prices[i], 1.0
+                while unit * gap > budget / (4 * max(self.budgets.horizon, 20)):
+                    unit /= 2
+                share = (budget - prices[i]) / gap // unit * unit
+                mixed = gifts[i] + share * (gifts[i + 1] - gifts[i])
+                account.budget = max(gifts[i], mixed * ROUND_DOWN)
 
     def features(self) -> np.ndarray:
         features = np.zeros((len(self._exists), FEATURE_COUNT), np.float32)

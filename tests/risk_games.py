@@ -1,11 +1,13 @@
 """Games for the tests of probabilistic shields, and exact answers about them."""
 
+from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 from itertools import product
 
 import numpy as np
 
+from shieldwall.errors import ShieldError
 from shieldwall.game.joint_graph import EXPANDED, TERMINAL, JointGraph
 from shieldwall.runtime.arrays import NUMPY
 from shieldwall.runtime.budget_rule import BudgetLayout, projection
@@ -56,6 +58,14 @@ def random_graph(seed, *, action_counts=(2, 2), steps=3):
         probability=np.array(probability),
         max_steps=steps,
     )
+
+
+def paying_graph(seed, **options):
+    """A `random_graph` with rewards that are higher where the risk is, and at times two starts."""
+    graph, rng = random_graph(seed, **options), np.random.default_rng([seed, 1])
+    reward = rng.integers(-2, 5, (len(graph.successor), 2)) + 6 * (graph.successor == 3)[:, None]
+    starts = {"starts": np.int32([0, 2]), "start_weights": np.array([0.75, 0.25])}
+    return replace(graph, reward=reward.astype(np.float32), **(starts if seed % 4 == 3 else {}))
 
 
 def claim_of(graph):
@@ -119,7 +129,8 @@ def strongest_attack(graph, saved, monitor, opponent=None, *, refill=False):
         return total
 
     def attack(memory, before, state, steps):
-        assert not memory.failed
+        if memory.failed:
+            raise ShieldError
         watched = monitor.step(before, graph.true_labels(state))
         if watched < 0:
             return 1

@@ -1,6 +1,5 @@
 """Whatever is changed in a saved shield, the check rejects it or all that it says is still true."""
 
-from shieldwall.spec.spec import Spec
 import json
 import re
 from collections import Counter
@@ -20,6 +19,7 @@ from shieldwall.game.opponent import Opponent
 from shieldwall.runtime.running import RunningShield
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.spec.request import Request
+from shieldwall.spec.spec import Spec
 from shieldwall.synthesis.certificate import certified_shield
 from shieldwall.synthesis.views.backend import compose
 
@@ -169,7 +169,8 @@ def require_true(saved, original):
     for key in "basis", "confidence", "assumptions", "horizon", "fallback", "agents", "opponent":
         assert claim.get(key) == original.claim.get(key)
     if claim["layout"] == "budget":
-        assert (claim["name"], claim["best_return"]) == (original.claim["name"], None)
+        assert claim["name"] == original.claim["name"]
+        assert claim["best_return"] in (None, pytest.approx(original.claim["best_return"]))
         policy = next((w for name, w in POLICIES.items() if name in claim["name"]), None)
         assert greatest_risk(shield, policy) <= claim["bound"]
     else:

@@ -8,7 +8,6 @@ from shieldwall.experiments.exact import Evaluator, policy_values
 from shieldwall.experiments.process import unfold
 from shieldwall.experiments.runs import open_shielded
 from shieldwall.graph.shared import graph_of
-from shieldwall.learn.trainer import Trainer
 from shieldwall.limits import DEFAULT_LIMITS, Limits
 from shieldwall.play.episode import ShieldedGame
 from shieldwall.play.shield import Shield
@@ -103,13 +102,6 @@ def test_a_graph_past_the_limits_gives_a_reason_and_no_number(run):
     for values in (exact.trained, exact.unshielded):
         assert values.team_return is values.violation_probability is None
         assert "--max-states" in values.reason
-
-
-def test_a_budget_is_not_guessed_at(run):
-    env = env_of(TASK, shield="probabilistic", agent="player_0", opponent="rush", bound=0.1)
-    evaluator = Evaluator(Trainer(env, "ippo", 64, SETTINGS), DEFAULT_LIMITS)
-    values = evaluator.values(run.weights, shielded=True)
-    assert values.team_return is None and "continuous" in values.reason
 
 
 def test_the_best_return_under_a_local_shield_on_pressure_plate():

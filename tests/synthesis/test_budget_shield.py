@@ -10,7 +10,15 @@ from graph_game import GraphGame
 from hypothesis import given
 from hypothesis import strategies as st
 from oracle_steppers import BudgetStepper
-from risk_games import claim_of, options, random_graph, saved_shield, strongest_attack, task
+from risk_games import (
+    claim_of,
+    options,
+    paying_graph,
+    random_graph,
+    saved_shield,
+    strongest_attack,
+    task,
+)
 from scipy.stats import binom
 from stepping import Compiled, Plain
 
@@ -58,7 +66,7 @@ def test_a_projection_plays_an_action_of_twice_the_budget_half_the_time():
 
 def attacked(seed, mode, *, refill=False):
     """The risk that the strongest attack reaches on a random game, and the shield's bound."""
-    graph, rng = random_graph(seed), np.random.default_rng(seed)
+    graph, rng = paying_graph(seed), np.random.default_rng(seed)
     formula = "G(odd -> X !odd)" if seed % 3 == 0 else "G(!bad)"
     share = rng.integers(0, 5, 5) / 4
     policy = np.column_stack([share, 1 - share]) if seed % 2 else None

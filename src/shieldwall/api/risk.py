@@ -16,7 +16,7 @@ from shieldwall.tasks.registry import open_task
 if TYPE_CHECKING:
     from shieldwall.spec.task import Task
 
-_OPTIONS = ("agent", "opponent", "formula", "horizon", "maximal", "gap", "time_limit")
+_OPTIONS = ("agent", "opponent", "formula", "horizon", "maximal", "gap", "time_limit", "ending")
 
 
 def risk(
@@ -30,6 +30,7 @@ def risk(
     maximal: bool = False,
     gap: float = 1e-6,
     time_limit: float = 60.0,
+    ending: str | None = None,
     **keywords: Any,
 ) -> Risk:
     """The least risk that `agent` can achieve, or with `maximal` the greatest.
@@ -45,6 +46,7 @@ def risk(
         gap: How far apart the bounds may be.
         time_limit: The seconds after which the solver returns the bounds that it has. Reading,
             exploration and compilation do not count.
+        ending: With "strict", a terminal state's labels repeat for ever.
         keywords: Limits such as `max_states`, and the task's parameters.
     """
     check_stopping(gap, time_limit)
@@ -53,6 +55,7 @@ def risk(
         **(parameters or {}),
         **{k: v for k, v in keywords.items() if k not in vars(limits)},
     }
+    late = {} if ending is None else {"ending": ending}
     named = [] if agent is None else [agent] if isinstance(agent, str | int) else list(agent)
     if isinstance(task, str | Path):
         refuse_model_source(task)
@@ -65,10 +68,12 @@ def risk(
         # A DRN file needs no JAX.
         from shieldwall.experiments.runs import with_opponent
 
-        opened = open_task(str(task) if isinstance(task, Path) else task, parameters, _OPTIONS)
+        opened = open_task(
+            str(task) if isinstance(task, Path) else task, parameters, _OPTIONS, late
+        )
         named = named or ([] if opponent is not None else list(opened.game.agents))
         team = ["+".join(map(str, named))] if named else None
         options = {"agent": team, "opponent": opponent, "formula": formula, **vars(limits)}
         request = Request.from_keywords({"shield": "probabilistic", **options})
         question = about_task(Spec(opened, with_opponent(opened, request)))
-    return bound_risk(*question, limits, horizon, maximal, gap, time_limit)
+    return bound_risk(*question, limits, horizon, maximal, gap, time_limit, **late)

@@ -6,10 +6,14 @@ Stepping a shield keeps its bound if, for each of its budgets:
    violation counts as unsafe;
 2. no start state's least risk is above the bound;
 3. every stored risk of an action is at least the expected least risk of the next node, whatever
-   the opponent model leaves open.
+   the opponent model leaves open;
+4. every stored cost of a level is at least the expected budget that it gives, likewise.
+
+The best return is no part of the guarantee, and is checked in floating point.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from copy import copy
 from functools import cache
@@ -17,11 +21,14 @@ from functools import cache
 import numpy as np
 
 from shieldwall.check.opponent import AssumedOpponent, Weights
+from shieldwall.check.optimum import Process, best_within
 from shieldwall.check.outcomes import UNIT, Rules, Situation, Vector, exact
+from shieldwall.check.returns import TOLERANCE
 from shieldwall.check.verdict import RefutedError, Verdict, require
 from shieldwall.errors import LimitError
-from shieldwall.game.sampling import start_states
+from shieldwall.game.sampling import start_states, weighted_starts
 from shieldwall.limits import DEFAULT_LIMITS, Limits
+from shieldwall.logic.ending import under
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.runtime.budget import Budgets, BudgetTable
 from shieldwall.runtime.named import has_model, holds_model
@@ -30,6 +37,8 @@ from shieldwall.spec.task import Task
 
 # One way for an action to go on: for each modelled joint action, the weights of the next nodes.
 Branch = dict[Vector, list[tuple[int, int]]]
+# For each node and action, its state and its ways.
+Branches = dict[tuple[int, int], tuple[Vector, list[Branch]]]
 
 
 def check_budget(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS) -> Verdict:
@@ -66,8 +75,21 @@ def check_budget(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS
     checker = _Checker(task, budgets, opponent, Rules(game, graph), limits)
     most = limits.max_monitor_states
     for table, formula in zip(budgets.tables, formulas, strict=True):
-        monitor = Monitor.from_formula(formula, labels=game.label_names, max_states=most)
+        monitor = under(
+            saved.ending, Monitor.from_formula(formula, labels=game.label_names, max_states=most)
+        )
         checker.check(table, monitor, anywhere=not has_model(saved))
+        if claim["best_return"] is not None:
+            free = [
+                n
+                for i, n in enumerate(game.action_counts)
+                if i not in (*table.agents, *opponent.places)
+            ]
+            require(
+                len(budgets.tables) == 1 and math.prod(free) == 1 and not opponent.learned,
+                "It states a best return, which it cannot have without knowing how others play.",
+            )
+            checker.check_return(table, monitor, claim["best_return"])
     opponent.check_words()
     basis = "proved" if graph is None else graph.basis
     guarded = " and ".join(
@@ -107,18 +129,78 @@ class _Checker:
         for layer, risks in enumerate(table.risks):
             steps = 1 if horizon is None else layer
             value = [exact(table.value(node, steps)) for node in range(len(table.nodes))]
-            for (node, action), (state, ways) in branches.items():
-                true = max(_worst_mean(way, self.weights(state), value) for way in ways)
-                if true > exact(risks.item(node, action)):
-                    raise RefutedError(
-                        f"In the state {state}, it gives action {action} the risk "
-                        f"{risks.item(node, action)!r}, but its risks for the next step imply "
-                        f"{true / UNIT!r}."
-                    )
+            self._check_costs(branches, value, risks, "risk")
+            if table.level_budgets is None or table.level_costs is None:
+                continue
+            for level, stored in enumerate(table.level_budgets[layer].T):
+                given = list(map(max, value, map(exact, stored.tolist())))
+                costs = table.level_costs[layer, ..., level]
+                self._check_costs(branches, given, costs, f"level {level} cost")
 
-    def _walk(
+    def _check_costs(
+        self, branches: Branches, value: list[int], costs: np.ndarray, what: str
+    ) -> None:
+        """That each of `costs` [nodes, actions] covers the expected `value` of the next node."""
+        for (node, action), (state, ways) in branches.items():
+            true = max(_worst_mean(way, self.weights(state), value) for way in ways)
+            if true > exact(costs.item(node, action)):
+                raise RefutedError(
+                    f"In the state {state}, it gives action {action} the {what} "
+                    f"{costs.item(node, action)!r}, but its {what}s for the next step imply "
+                    f"{true / UNIT!r}."
+                )
+
+    def check_return(self, table: BudgetTable, monitor: Monitor, claimed: float) -> None:
+        vectors, weights = weighted_starts(self.task.game)
+        process, starts = self._process(table, monitor, list(map(tuple, vectors.tolist())))
+        # Just above the least risk, the last digits of the bound can be worth much.
+        low, high = (
+            np.average(best_within(process, starts, self.budgets.bound * scale), weights=weights)
+            for scale in (1 - 1e-9, 1 + 1e-9)
+        )
+        slack = TOLERANCE * max(abs(high), 1)
+        require(
+            low - slack <= claimed <= high + slack,
+            f"It states the best return {claimed!r}, and within its bound that is {high:.7g}.",
+        )
+
+    def _process(
         self, table: BudgetTable, monitor: Monitor, starts: list[Vector]
-    ) -> dict[tuple[int, int], tuple[Vector, list[Branch]]]:
+    ) -> tuple[Process, list[int]]:
+        """All that the rules let happen, also after a violation, and the place of each start."""
+        places: dict[tuple[int, Vector], int] = {}
+        met: list[tuple[int, Vector]] = []
+
+        @cache
+        def place(before: int, state: Vector) -> int:
+            require(state in self.number, f"It states a best return, but lacks the state {state}.")
+            labels = self.situation(state).labels
+            key = REJECT if before == REJECT else monitor.step(before, labels), state
+            if places.setdefault(key, len(met)) == len(met):
+                met.append(key)
+            return places[key]
+
+        begun = [place(monitor.initial, state) for state in starts]
+        actions, edges, rewards = table.risks.shape[2], [], defaultdict[int, float](float)
+        for at, (watched, state) in enumerate(met):  # it grows meanwhile
+            situation = self.situation(state)
+            require(
+                situation.terminal or bool(situation.rewards),
+                f"It states a best return, but the rewards in the state {state} are not known.",
+            )
+            for action in range(0 if situation.terminal else actions):
+                rows, choice = list(self._rows(table, state, action)), at * actions + action
+                shares = [self.weights(state)[0][theirs][0] for _, theirs, _ in rows]
+                for (joint, _, row), share in zip(rows, shares, strict=True):
+                    chance, total = share / sum(shares), sum(row.values())
+                    rewards[choice] += chance * situation.rewards[joint]
+                    edges += [(choice, place(watched, s), chance * (row[s] / total)) for s in row]
+            _require_within(len(met), self.limits.max_states, "states")
+            _require_within(len(edges), self.limits.max_edges, "edges")
+        violated = np.array([watched == REJECT for watched, _ in met])
+        return Process.of(edges, rewards, violated, actions, self.task.game.max_steps), begun
+
+    def _walk(self, table: BudgetTable, monitor: Monitor, starts: list[Vector]) -> Branches:
         """Runs the formula's monitor beside the stored one. Gives each action's branches."""
         branches = {}
         pending = [(0, monitor.initial, state) for state in starts]
@@ -139,7 +221,8 @@ class _Checker:
             stored = table.nodes.item(node, 1)
             for action in np.flatnonzero(table.risks[0, node] <= 1).tolist():
                 ways: dict[Vector, Branch] = {}
-                for free, theirs, row in self._rows(table, state, action):
+                for joint, theirs, row in self._rows(table, state, action):
+                    free = tuple(a for i, a in enumerate(joint) if i not in self.modelled)
                     nodes = [table.node(stored, self.number.get(after, -1)) for after in row]
                     ways.setdefault(free, {})[theirs] = list(zip(nodes, row.values(), strict=True))
                     fresh = {(stored, true, after) for after in row} - seen
@@ -156,15 +239,12 @@ class _Checker:
     def _rows(
         self, table: BudgetTable, state: Vector, action: int
     ) -> Iterator[tuple[Vector, Vector, dict[Vector, int]]]:
-        """The free agents' actions, the modelled ones' and the outcomes, that go with `action`."""
-        own, bound = (
-            self.budgets.own_actions(table)[action].tolist(),
-            {*table.agents, *self.modelled},
-        )
+        """Each joint action that goes with `action`, its modelled part, and its outcomes."""
+        own = self.budgets.own_actions(table)[action].tolist()
         for joint, row in self.situation(state).outcomes.items():
             theirs = tuple(joint[agent] for agent in self.modelled)
             if [joint[i] for i in table.agents] == own and self.weights(state)[0][theirs][1] > 0:
-                yield tuple(a for i, a in enumerate(joint) if i not in bound), theirs, row
+                yield joint, theirs, row
 
 
 def _require_within(count: int, limit: int, what: str) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from shieldwall.errors import InputError, LimitError
 from shieldwall.game.game import Game, flatten
 from shieldwall.game.joint_graph import EXPANDED, TERMINAL, JointGraph, joint_actions
+from shieldwall.logic.ending import ENDED
 
 Vector = tuple[int, ...]
 
@@ -29,11 +30,13 @@ class Situation(NamedTuple):
 
     Attributes:
         outcomes: For each available joint action, the weight of each successor.
+        rewards: For each of them, the expected team reward. Empty if the game has none.
     """
 
     labels: frozenset[str]
     terminal: bool
     outcomes: dict[Vector, dict[Vector, int]]
+    rewards: dict[Vector, float]
 
 
 class Rules:
@@ -49,11 +52,14 @@ class Rules:
     def situation(self, state: Vector) -> Situation:
         if self._graph is not None:
             return self._listed(state[0])
-        truth, terminal, available, successors, weights = map(
+        truth, terminal, available, successors, paid, weights = map(
             np.asarray, self._compiled(np.array(state, np.int32))
         )
         outcomes: dict[Vector, dict[Vector, int]] = {}
-        for actions, reached, shares in zip(self._joint, successors, weights, strict=True):
+        rewards: dict[Vector, float] = {}
+        for actions, reached, earned, shares in zip(
+            self._joint, successors, paid.mean(axis=-1, dtype=np.float64), weights, strict=True
+        ):
             if not terminal and available[np.arange(len(actions)), actions].all():
                 if shares.min() < 0 or not shares.any():
                     raise InputError(
@@ -61,19 +67,23 @@ class Rules:
                         f"{actions.tolist()} must be integers from 0 to 2^31 - 1, and not all 0."
                     )
                 row = outcomes[tuple(actions.tolist())] = Counter()
+                some = shares > 0
+                rewards[tuple(actions.tolist())] = np.average(earned[some], weights=shares[some])
                 for successor, weight in zip(reached.tolist(), shares.tolist(), strict=True):
                     if weight > 0:
                         row[tuple(successor)] += weight
         labels = frozenset(self._game.label_names[i] for i in np.flatnonzero(truth))
-        return Situation(labels, bool(terminal), outcomes)
+        return Situation(
+            labels | {ENDED} if terminal else labels, bool(terminal), outcomes, rewards
+        )
 
     def _play(self, vector: Any) -> tuple[Any, ...]:
         game = self._game
         state = game.unflatten(vector)
 
-        def each_chance(actions: Any) -> tuple[Any, Any]:
-            step = jax.vmap(lambda chance: flatten(game.step(state, actions, chance)[0]))
-            return step(game.chances()), game.chance_weights(state, actions)
+        def each_chance(actions: Any) -> tuple[Any, Any, Any]:
+            after, rewards = jax.vmap(lambda c: game.step(state, actions, c))(game.chances())
+            return jax.vmap(flatten)(after), rewards, game.chance_weights(state, actions)
 
         facts = game.valuation(state), game.terminal(state), game.available(state)
         return (*facts, *jax.vmap(each_chance)(self._joint))
@@ -82,10 +92,15 @@ class Rules:
         """A game that is played from a graph has no other rules than that graph."""
         graph = self._graph
         outcomes: dict[Vector, dict[Vector, int]] = {}
+        rewards: dict[Vector, float] = {}
         assert graph is not None
         if graph.probability is None:
             raise InputError("A risk bound cannot be checked on a game without probabilities.")
         for edge in graph.edges(state) if graph.kind[state] == EXPANDED else ():
             if edge.env_prob:
                 outcomes.setdefault(edge.joint_action, {})[edge.successor,] = exact(edge.env_prob)
-        return Situation(graph.true_labels(state), graph.kind[state] == TERMINAL, outcomes)
+                if edge.rewards is not None:
+                    earned = edge.env_prob * math.fsum(edge.rewards) / len(edge.rewards)
+                    rewards[edge.joint_action] = rewards.get(edge.joint_action, 0.0) + earned
+        labels, terminal = graph.true_labels(state), graph.kind[state] == TERMINAL
+        return Situation(labels | {ENDED} if terminal else labels, terminal, outcomes, rewards)

@@ -8,8 +8,15 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from shieldwall.errors import LimitError
+from shieldwall.experiments.budgets import budget_values
 from shieldwall.experiments.folder import Exact, Values
-from shieldwall.experiments.process import DecisionProcess, NotExactError, in_blocks, unfold
+from shieldwall.experiments.process import (
+    PAST_FRONTIER,
+    DecisionProcess,
+    NotExactError,
+    in_blocks,
+    unfold,
+)
 from shieldwall.game.joint_graph import joint_actions
 from shieldwall.graph.shared import graph_of
 from shieldwall.learn.program import Weights
@@ -17,16 +24,16 @@ from shieldwall.learn.trainer import Trainer
 from shieldwall.limits import Limits
 from shieldwall.play.episode import Episode, ShieldedGame
 from shieldwall.play.shield import Shield
+from shieldwall.runtime.budget_rule import BudgetLayout
 from shieldwall.runtime.layout import Unshielded
-
-_PAST_FRONTIER = "episodes go on past a violation, where the graph of this endless game stops"
 
 
 class Evaluator:
     """Exact values of what one trainer learns. Episodes are unfolded once, for all its seeds."""
 
-    def __init__(self, trainer: Trainer, limits: Limits) -> None:
-        self._trainer, self._limits = trainer, limits
+    def __init__(self, trainer: Trainer, limits: Limits, optimum: float | None = None) -> None:
+        """`optimum` is the best return within a probabilistic shield's bound."""
+        self._trainer, self._limits, self._optimum = trainer, limits, optimum
         self._unfolded: dict[tuple[bool, int], DecisionProcess | str] = {}
         self._too_large: str | None = None
 
@@ -45,6 +52,9 @@ class Evaluator:
         return ShieldedGame(Shield(env.game, bare), env.monitor, env.opponents)
 
     def values(self, weights: Weights, *, shielded: bool) -> Values:
+        # Budgets are too many to unfold, so they are followed through the game without a shield.
+        budgeted = shielded and isinstance(self._trainer.env.shield.layout, BudgetLayout)
+        shielded = shielded and not budgeted
         env = self._trainer.env if shielded else self._bare
         key = shielded, int(weights.profile) * shielded
         if key not in self._unfolded:
@@ -52,12 +62,14 @@ class Evaluator:
         process = self._unfolded[key]
         if isinstance(process, str):
             return Values(reason=process)
+        if budgeted:
+            return budget_values(process, self._trainer, weights, self._limits, self._optimum)
         fixed = self._trainer, weights, env
         return policy_values(process, lambda episodes: in_blocks(_policy, fixed, episodes))
 
     def _unfold(self, env: ShieldedGame, profile: int) -> DecisionProcess | str:
         if env.shield.layout.continuous:
-            return "a probabilistic shield's budget is continuous"
+            return "the shield's memory is continuous"
         if self._too_large is None:
             try:
                 graph = graph_of(env.game, env.monitor, self._limits)
@@ -95,14 +107,14 @@ def policy_values(process: DecisionProcess, policy: Any) -> Values:
     if strayed.any():
         # What follows a violation cannot undo it, so its probability is still exact.
         settled = process.violated[strayed].all()
-        return Values(violation_probability=risk if settled else None, reason=_PAST_FRONTIER)
+        return Values(violation_probability=risk if settled else None, reason=PAST_FRONTIER)
     return Values(
         team_return=total,
         success_rate=min(float(mass[process.success].sum()), 1.0),
         violation_probability=risk,
         best_return=best,
         regret=None if best is None else best - total,
-        reason=_PAST_FRONTIER if best is None else None,
+        reason=PAST_FRONTIER if best is None else None,
     )
 
 

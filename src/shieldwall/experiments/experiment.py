@@ -34,10 +34,15 @@ from shieldwall.experiments.identity import rules_of
 from shieldwall.experiments.plan import Plan
 from shieldwall.experiments.trees import read_tree, write_tree
 from shieldwall.files import replacing
+from shieldwall.game.game import flatten
 from shieldwall.learn.program import TrainingState, Weights
 from shieldwall.learn.rollout import Metrics
 from shieldwall.learn.trainer import Trainer
-from shieldwall.play.build import ShieldedTask
+from shieldwall.play.build import ShieldedTask, from_saved
+from shieldwall.play.episode import Episode
+from shieldwall.runtime.budget import without_levels
+from shieldwall.runtime.views import ViewLayout
+from shieldwall.spec.request import Request
 from shieldwall.spec.task import Task
 
 CHECKPOINT_SECONDS = 5.0
@@ -63,7 +68,7 @@ class Experiment:
         self.plan, self.task, self.shielded = plan, task, shielded
         self.name = plan.name or shielded.name
         self.trainer = Trainer(shielded.env, setup.algo, setup.steps, setup.settings)
-        self.evaluator = Evaluator(self.trainer, plan.limits)
+        self.evaluator = Evaluator(self.trainer, plan.limits, shielded.best_return)
         self._profiles = shielded.env.shield.layout.profiles
         self._updates_per_row = -(-self.trainer.updates // _ROWS)
 
@@ -79,7 +84,8 @@ class Experiment:
                 write_stored(path / RECORD, self._record(seed))
             write_files(path, self.plan.files)
             folder = RunFolder(path)
-            self._finish(seed, path, self._train(folder, advance))
+            begun = self._as_in(folder.record)
+            begun._finish(seed, path, begun._train(folder, advance))
         advance(self.trainer.steps)
         return folder
 
@@ -92,7 +98,7 @@ class Experiment:
         weights = read_tree(folder.path / WEIGHTS, self._untrained)
         if not 0 <= weights.profile < max(len(self._profiles), 1):
             raise InputError(f"{str(folder.path / WEIGHTS)!r} names a profile that the run lacks.")
-        return TrainedRun(result, folder.metrics(), self, weights)
+        return TrainedRun(result, folder.metrics(), self._as_in(folder.record), weights)
 
     def evaluate(self, folder: RunFolder) -> Exact:
         """The exact values of a finished run, computed if its folder lacks them."""
@@ -101,6 +107,19 @@ class Experiment:
             exact = self.open(folder).exact()
             write_stored(folder.path / EXACT, exact)
         return exact
+
+    def _as_in(self, record: Record) -> "Experiment":
+        """A policy means something only under the budgets that it was trained with."""
+        return self._in_first_format if record.shield_format == 1 else self
+
+    @cached_property
+    def _in_first_format(self) -> "Experiment":
+        saved = self.shielded.saved
+        plain = list(map(without_levels, saved))
+        if all(len(old.arrays) == len(new.arrays) for old, new in zip(plain, saved, strict=True)):
+            return self
+        shielded = from_saved(self.task, plain, Request(limits=self.plan.limits))
+        return Experiment(self.plan, self.task, shielded)
 
     @cached_property
     def _untrained(self) -> Weights:
@@ -114,6 +133,7 @@ class Experiment:
             setup=setup,
             rules=rules,
             mark=hashlib.sha256(repr((setup, rules, seed)).encode()).hexdigest(),
+            shield_format=max((saved.version for saved in self.shielded.saved), default=1),
             seed=seed,
             arm=self.name,
             monitored=self.shielded.env.monitor.formula,
@@ -140,7 +160,23 @@ class Experiment:
                 raise InputError(f"{str(path)!r} is damaged: its counts do not add up.")
         except InputError as error:
             raise InputError(f"{error} Delete it to train this seed from the start.") from None
-        return found
+        if self._knows(found.state.runner.episodes):
+            return found
+        # Other views numbered these nodes. All that was learnt stays, and the episodes begin anew.
+        runner = blank.state.runner._replace(selector=found.state.runner.selector)
+        return found._replace(state=found.state._replace(runner=runner))
+
+    def _knows(self, episodes: Episode) -> bool:
+        """Whether each view's node stands for the state that its episode is in."""
+        layout = self.shielded.env.shield.layout
+        if not isinstance(layout, ViewLayout):
+            return True
+        keys = layout.views.projection.keys(np.asarray(jax.vmap(flatten)(episodes.state))).T
+        places = zip(layout.views.tables, np.asarray(episodes.memory).T, keys, strict=True)
+        return all(
+            nodes.max() < len(table.keys) and (table.keys[nodes] == own).all()
+            for table, nodes, own in places
+        )
 
     def _train(self, folder: RunFolder, advance: Callable[[float], None]) -> _Checkpoint:
         path, record = folder.path, folder.record

@@ -80,6 +80,7 @@ class Record(Stored):
         profiles: What the selector chooses among.
         rules: None for a built-in task.
         mark: What the run's checkpoints carry, so that no other run's is taken for one.
+        shield_format: That of its shield, which is built anew in this format on each use.
     """
 
     setup: Setup
@@ -93,6 +94,7 @@ class Record(Stored):
     versions: dict[str, str]
     rules: Rules | None = None
     mark: str | None = None
+    shield_format: int = 1
 
 
 class Result(Stored):

@@ -25,6 +25,7 @@ from shieldwall.play.episode import Episode, Opponents, ShieldedGame, require_so
 from shieldwall.xla import full_precision, tuned
 
 _NODE_BLOCK, _EDGE_BLOCK = 512, 8192
+PAST_FRONTIER = "episodes go on past a violation, where the graph of this endless game stops"
 
 
 class NotExactError(ShieldwallError):

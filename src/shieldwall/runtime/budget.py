@@ -15,6 +15,7 @@ from shieldwall.runtime.table import require_integers
 MODES = ("mask", "projection")
 _CLAIM = {
     "formula": (str, NULL),
+    "best_return": (int, float, NULL),
     "bound": (int, float),
     "horizon": (int, NULL),
     "mode": str,
@@ -49,6 +50,10 @@ class BudgetTable:
             action is taken now and the safest ones later. Layer `h - 1` is for `h` steps left;
             without a horizon there is one layer. Infinity marks an action that is not offered.
             A terminal node offers action 0, and a node of unknown future none.
+        level_budgets: float64 [layers, nodes, levels], rising along the last axis: at each level,
+            the budget for a node that a step of this layer leads to. None in format 1.
+        level_costs: float64 [layers, nodes, actions, levels], rising likewise: upper bounds on the
+            expectation of that budget, or of the next node's least risk where that is greater.
     """
 
     agents: tuple[int, ...]
@@ -56,6 +61,8 @@ class BudgetTable:
     transitions: np.ndarray
     nodes: np.ndarray
     risks: np.ndarray
+    level_budgets: np.ndarray | None = None
+    level_costs: np.ndarray | None = None
 
     @cached_property
     def node_of(self) -> np.ndarray:
@@ -79,10 +86,18 @@ class BudgetTable:
         return min(float(self.risks[steps - 1, node].min()), 1.0) if steps else 0.0
 
     def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
-        return {prefix + name: getattr(self, name) for name in _ARRAYS}
+        names = _ARRAYS if self.level_costs is None else _ARRAYS + _LEVELS
+        return {prefix + name: getattr(self, name) for name in names}
 
 
 _ARRAYS = ("letter", "transitions", "nodes", "risks")
+_LEVELS = ("level_budgets", "level_costs")
+
+
+def without_levels(saved: SavedShield) -> SavedShield:
+    """The shield as format 1 has it, which shares a spare budget among all next nodes alike."""
+    arrays = {name: array for name, array in saved.arrays.items() if not name.endswith(_LEVELS)}
+    return SavedShield(saved.claim, arrays)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -164,8 +179,17 @@ def _table(claim: Mapping[str, Any], arrays: Mapping[str, np.ndarray], index: in
     offered = risks[0] != np.inf
     if not np.where(offered, (risks >= 0) & (risks <= 1), risks == np.inf).all():
         raise ValueError("its risks are not all probabilities")
+    levels = {}
+    if any(f"budget_{index}_{name}" in arrays for name in _LEVELS):
+        levels = {name: arrays[f"budget_{index}_{name}"] for name in _LEVELS}
+        count = levels["level_costs"].shape[-1]
+        for array, shape in zip(levels.values(), (risks.shape[:2], risks.shape), strict=True):
+            if array.dtype != np.float64 or array.shape != (*shape, count) or not count:
+                raise ValueError("its levels have the wrong type or shape")
+            if not (np.diff(array, prepend=0.0, append=1.0) >= 0).all():
+                raise ValueError("its levels do not rise from 0 to 1")
     return BudgetTable(
-        agents=agents, letter=letter, transitions=transitions, nodes=nodes, risks=risks
+        agents=agents, letter=letter, transitions=transitions, nodes=nodes, risks=risks, **levels
     )
 
 
@@ -175,6 +199,7 @@ def budget_misfit(saved: SavedShield) -> str | None:
     models = {"opponent_weights", "opponent_intervals"} & saved.arrays.keys()
     if len(models) > 1:
         raise ValueError("its opponent has two models")
-    names = [f"budget_{i}_{part}" for i in range(len(saved.claim["budgets"])) for part in _ARRAYS]
+    budgets = range(len(saved.claim["budgets"]))
+    names = [f"budget_{i}_{part}" for i in budgets for part in _ARRAYS + _LEVELS]
     modelled = saved.claim["opponent"]["agents"]
     return array_misfit(saved, ["states", *names, *(models if modelled else ())])

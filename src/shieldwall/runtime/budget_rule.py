@@ -1,8 +1,9 @@
 """The stepping rule of probabilistic shields.
 
-Each episode starts with the bound as its budget r. A step commits to a cost m <= r, which bounds
-the expected risk V of the next node, and the budget becomes V + (r - m) / (1 - m) * (1 - V). Its
-expectation never grows, and it is 1 at a violation, so one has a chance of at most the bound.
+Each episode starts with the bound as its budget r. A level gives each next node a budget, and costs
+at least their expectation. The lowest gives each its least risk, and the highest gives each 1. A
+step buys the mixture of two neighbouring levels that r can pay for. So the budget's expectation
+never grows, and as it is 1 at a violation, one has a chance of at most the bound.
 """
 
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ import numpy as np
 
 from shieldwall.runtime.actions import Vector, joint_actions
 from shieldwall.runtime.arrays import NUMPY, Arrays, uniform64
-from shieldwall.runtime.budget import Budgets, budget_misfit
+from shieldwall.runtime.budget import Budgets, BudgetTable, budget_misfit
 from shieldwall.runtime.layout import Layout, Reading
 from shieldwall.runtime.lookup import Lookup
 from shieldwall.runtime.saved import SavedShield
@@ -34,6 +35,15 @@ class Account(NamedTuple):
     spent: Any  # the episode has been unsafe, or has left the known states
 
 
+class Purchase(NamedTuple):
+    """All that a budget keeps of a step, before it sees where that leads."""
+
+    monitor: Any
+    spent: Any
+    level: Any
+    share: Any  # float64: how far it is on the way to the next level
+
+
 class Memory(NamedTuple):
     accounts: tuple[Account, ...]
     available: Any
@@ -50,8 +60,29 @@ class _Table:
     transitions: Any
     node_of: Any
     risks: Any
+    level_budgets: Any
+    level_costs: Any
     agents: Vector
     counts: Vector
+
+    @classmethod
+    def of(cls, table: BudgetTable, action_counts: Vector) -> Self:
+        def padded(array: np.ndarray | None, value: float) -> np.ndarray | None:
+            if array is None:
+                return None
+            ends = [(0, int(axis == 1)) for axis in range(array.ndim)]
+            return np.pad(array, ends, constant_values=value)
+
+        return cls(
+            table.letter.astype(np.int32),
+            table.transitions.astype(np.int32),
+            table.node_of,
+            padded(table.risks, np.inf),
+            padded(table.level_budgets, 1.0),
+            padded(table.level_costs, 1.0),
+            table.agents,
+            tuple(action_counts[agent] for agent in table.agents),
+        )
 
     @cached_property
     def own(self) -> np.ndarray:
@@ -77,6 +108,7 @@ class BudgetLayout(Layout):
     """
 
     checker = "shieldwall.check.budget:check_budget"
+    strict = True
 
     states: Lookup
     tables: tuple[_Table, ...]
@@ -87,17 +119,7 @@ class BudgetLayout(Layout):
     @classmethod
     def read(cls, saved: SavedShield) -> Self:
         budgets = Budgets.from_saved(saved)
-        tables = tuple(
-            _Table(
-                table.letter.astype(np.int32),
-                table.transitions.astype(np.int32),
-                table.node_of,
-                np.pad(table.risks, ((0, 0), (0, 1), (0, 0)), constant_values=np.inf),
-                table.agents,
-                tuple(budgets.action_counts[agent] for agent in table.agents),
-            )
-            for table in budgets.tables
-        )
+        tables = tuple(_Table.of(table, budgets.action_counts) for table in budgets.tables)
         return cls(
             action_counts=budgets.action_counts,
             fields=budgets.states.shape[1],
@@ -127,7 +149,7 @@ class BudgetLayout(Layout):
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Memory:
         number, steps = xp.find(self.states, reading.state), xp.int32(self.horizon or 1)
         zero, failed = xp.int32(0), xp.zeros((), bool)
-        before, accounts = Account(zero, zero, self.bound, xp.store(_UNCOMMITTED), failed), []
+        before, accounts = Purchase(zero, failed, zero, self.bound), []
         for table in self.tables:
             account, value, unforeseen = self._enter(table, before, number, steps, xp)
             with xp.wide():
@@ -137,25 +159,66 @@ class BudgetLayout(Layout):
         return Memory(tuple(accounts), reading.available, steps, zero, failed)
 
     def advance(self, memory: Memory, executed: Any, reading: Reading, xp: Arrays) -> Memory:
-        number, steps = xp.find(self.states, reading.state), memory.steps_left - self.timed
-        accounts, failed, lost = [], memory.failed | (steps < 0), xp.zeros((), bool)
-        for table, before in zip(self.tables, memory.accounts, strict=True):
-            account, value, unforeseen = self._enter(table, before, number, steps, xp)
-            row = table.row(before.node, memory.steps_left, xp)
-            taken = row[table.action(xp.asarray(executed))]
+        purchases, overdrawn = self.buy(memory, executed, xp)
+        after = self.deliver(purchases, memory.steps_left, reading, xp)
+        lost = xp.zeros((), bool)
+        for table, account in zip(self.tables, memory.accounts, strict=True):
+            row = table.row(account.node, memory.steps_left, xp)
             with xp.wide():
-                budget, committed = xp.load(before.budget), xp.load(before.cost)
-                cost = xp.where(committed == _UNCOMMITTED, xp.load(taken), committed)
-                overdrawn = cost > budget
-                budget = xp.store(next_budget(budget, xp.minimum(cost, budget), xp.load(value), xp))
                 lost = lost | (xp.load(row).min() > 1)
-            failed = failed | unforeseen | (overdrawn & ~before.spent)
-            accounts.append(account._replace(budget=budget, cost=xp.store(_UNCOMMITTED)))
-        fallbacks = memory.fallbacks + (lost & (self.fallback is not None))
-        return Memory(tuple(accounts), reading.available, steps, fallbacks, failed)
+        return after._replace(
+            fallbacks=memory.fallbacks + (lost & (self.fallback is not None)),
+            failed=memory.failed | overdrawn | after.failed,
+        )
+
+    def buy(self, memory: Memory, executed: Any, xp: Arrays) -> tuple[tuple[Purchase, ...], Any]:
+        """The first half of `advance`, and whether the actions cost more than a budget holds."""
+        purchases, overdrawn = [], xp.zeros((), bool)
+        # Coarse shares leave few enough budgets to evaluate a policy exactly.
+        waste = 1 / (4 * max(self.horizon or 2**20, 20))
+        for table, account in zip(self.tables, memory.accounts, strict=True):
+            at = xp.maximum(memory.steps_left - 1, 0), account.node
+            at = (*at, table.action(xp.asarray(executed)))
+            taken = table.risks[at]
+            costs = None if table.level_costs is None else table.level_costs[at]
+            with xp.wide():
+                budget, committed, risk = map(xp.load, (account.budget, account.cost, taken))
+                drawn = committed != _UNCOMMITTED
+                cost = xp.where(drawn, committed, risk)
+                overdrawn = overdrawn | ((cost > budget) & ~account.spent)
+                cost = xp.minimum(cost, budget)
+                if costs is None:
+                    level, share = afford(budget, _levels(cost, None, xp), xp)
+                else:
+                    if self.projects:  # the cost was a mean over actions, which share what is left
+                        own = next_budget(budget, cost, xp.minimum(risk, 1.0), xp)
+                        budget, cost = xp.where(drawn, own, budget), xp.where(drawn, risk, cost)
+                    costs = _levels(xp.minimum(cost, 1.0), costs, xp)
+                    level, share = afford(budget, costs, xp, waste)
+                level = xp.where(account.spent, 0, level).astype(np.int32)
+                share = xp.store(xp.where(account.spent, 0.0, share))
+            purchases.append(Purchase(account.monitor, account.spent, level, share))
+        return tuple(purchases), overdrawn
+
+    def deliver(
+        self, purchases: tuple[Purchase, ...], steps_left: Any, reading: Reading, xp: Arrays
+    ) -> Memory:
+        """The second half of `advance`. `steps_left` is that before the step."""
+        number, steps = xp.find(self.states, reading.state), steps_left - self.timed
+        accounts, failed = [], steps < 0
+        for table, purchase in zip(self.tables, purchases, strict=True):
+            account, value, unforeseen = self._enter(table, purchase, number, steps, xp)
+            at = xp.maximum(steps_left - 1, 0), account.node
+            stored = None if table.level_budgets is None else table.level_budgets[at]
+            with xp.wide():
+                budgets = _levels(xp.load(value), stored, xp)
+                budget = xp.store(mixture(budgets, purchase.level, xp.load(purchase.share), xp))
+            accounts.append(account._replace(budget=budget))
+            failed = failed | unforeseen
+        return Memory(tuple(accounts), reading.available, steps, xp.int32(0), failed)
 
     def _enter(
-        self, table: _Table, before: Account, number: Any, steps_left: Any, xp: Arrays
+        self, table: _Table, before: Purchase, number: Any, steps_left: Any, xp: Arrays
     ) -> tuple[Account, Any, Any]:
         """The account in the state `number`, its least risk there, and whether that is an error."""
         monitor = table.transitions[xp.maximum(before.monitor, 0), table.letter[number]]
@@ -166,7 +229,7 @@ class BudgetLayout(Layout):
             spent = before.spent | (monitor < 0) | (least > 1)
             value = xp.store(xp.where(spent, 1.0, xp.where(steps_left > 0, least, 0.0)))
         unforeseen = (node < 0) & ~before.spent & (self.fallback is None)
-        after = before._replace(monitor=xp.where(node < 0, 0, monitor), node=node, spent=spent)
+        after = Account(xp.where(node < 0, 0, monitor), node, value, xp.store(_UNCOMMITTED), spent)
         return after, value, unforeseen
 
     def failed(self, memory: Memory, xp: Arrays) -> Any:
@@ -225,6 +288,33 @@ class BudgetLayout(Layout):
             accounts.append(account)
         return xp.stack(executed), memory._replace(accounts=tuple(accounts))
 
+    def executions(self, memory: Memory, policy: Any, xp: Arrays) -> tuple[Any, Memory]:
+        """What `act` does to a `policy` within the masks, without drawing.
+
+        That is the chance of each joint action, and the memory once committed to it.
+        """
+        joint, accounts = joint_actions(self.action_counts), []
+        guarded = {agent for table in self.tables for agent in table.agents}
+        others = [agent for agent in range(joint.shape[1]) if agent not in guarded]
+        chance = policy[np.array(others, int), joint[:, others]].prod(axis=1)
+        for table, account in zip(self.tables, memory.accounts, strict=True):
+            shares = policy[np.array(table.agents), table.own]
+            own = shares.prod(axis=1)
+            if self.projects:
+                row = table.row(account.node, memory.steps_left, xp)
+                with xp.wide():
+                    risks, weights = xp.load(row), shares.astype(np.float64).prod(axis=1)
+                    keep, cost = projection(risks, weights, xp.load(account.budget), xp)
+                    kept = xp.where(risks <= 1, keep * weights, 0.0)
+                    rest, kept = (weights - kept).sum().astype(np.float32), kept.astype(np.float32)
+                    safest, cost = risks == risks.min(), xp.store(cost)
+                moved = kept + rest * (np.arange(len(own)) == xp.argmax(safest))
+                own = xp.where(account.spent, own, moved)
+                account = account._replace(cost=xp.where(account.spent, account.cost, cost))
+            chance = chance * own[table.action(joint)]
+            accounts.append(account)
+        return chance, memory._replace(accounts=tuple(accounts))
+
     def features(self, memory: Memory, xp: Arrays) -> Any:
         """The budget; its logarithm, from 0 at 1e-6 to 1 at 1; the share of the horizon left."""
         features = [xp.zeros(self.feature_count, np.float32)] * len(self.action_counts)
@@ -260,10 +350,44 @@ class BudgetLayout(Layout):
         return notes
 
 
+def afford(budget: Any, costs: Any, xp: Arrays = NUMPY, waste: float = 0.0) -> tuple[Any, Any]:
+    """The highest level that `budget` pays for, and the share of the way to the next one.
+
+    `costs` rise, from at most `budget` to 1. The share is rounded down to few binary digits, as far
+    as that gives up less than the part `waste` of the budget.
+    """
+    level = xp.maximum((costs <= budget).sum() - 1, 0)
+    low, high = costs[level], costs[xp.minimum(level + 1, len(costs) - 1)]
+    gap = xp.where(high - low > 0, high - low, np.inf)
+    share = xp.maximum(budget - low, 0) / gap
+    if not waste:
+        return level, share
+    unit = _power_below(xp.clip(waste * budget / gap, 2.0**-1000, 1.0), xp)
+    return level, xp.floor(share / unit) * unit
+
+
+def mixture(budgets: Any, level: Any, share: Any, xp: Arrays = NUMPY) -> Any:
+    """The budget at `share` of the way from `level` to the next, rounded down."""
+    low, high = budgets[level], budgets[xp.minimum(level + 1, len(budgets) - 1)]
+    return xp.maximum(low, (low + share * (high - low)) * ROUND_DOWN)
+
+
 def next_budget(budget: Any, cost: Any, value: Any, xp: Arrays = NUMPY) -> Any:
-    """The budget after a step of `cost` led to a node of risk `value`, rounded down."""
-    spare = (budget - cost) / xp.where(cost < 1, 1 - cost, 1.0)
-    return xp.where(budget < 1, xp.maximum(value, (value + spare * (1 - value)) * ROUND_DOWN), 1.0)
+    """The budget after a step of `cost` led to a node of risk `value`, with no level between."""
+    level, share = afford(budget, _levels(cost, None, xp), xp)
+    return mixture(_levels(value, None, xp), level, share, xp)
+
+
+def _levels(lowest: Any, stored: Any, xp: Arrays) -> Any:
+    """float64: `lowest`, the stored levels but none below that, and 1."""
+    lowest = xp.asarray(lowest, np.float64)[None]
+    between = [] if stored is None else [xp.maximum(xp.load(stored), lowest)]
+    return xp.concatenate([lowest, *between, xp.ones_like(lowest)])
+
+
+def _power_below(number: Any, xp: Arrays) -> Any:
+    """The greatest power of two that is at most a positive float64."""
+    return ((xp.asarray(number).view(np.int64) >> 52) << 52).view(np.float64)
 
 
 def projection(risks: Any, weights: Any, budget: Any, xp: Arrays = NUMPY) -> tuple[Any, Any]:

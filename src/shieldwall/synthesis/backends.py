@@ -75,7 +75,7 @@ BACKENDS = {
         lambda spec: spec.request.masks is not None,
     ),
     "risk": Backend(
-        {"probabilistic": ("agents", "opponent", "bound", "horizon", "mode")},
+        {"probabilistic": ("agents", "opponent", "bound", "horizon", "mode", "ending")},
         "shieldwall.synthesis.risk.backend",
     ),
 }

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from shieldwall.cli.arguments import Formula, Json, Settings, limit_flags, pairs, prepare
+from shieldwall.cli.arguments import Ending, Formula, Json, Settings, limit_flags, pairs, prepare
 from shieldwall.cli.output import print_json, print_table
 from shieldwall.limits import Limits
 from shieldwall.progress import show_progress
@@ -30,6 +30,7 @@ def risk(
     time_limit: Annotated[
         float, Option(help="Seconds of solving after which to settle for a wider gap.")
     ] = 60.0,
+    ending: Ending = None,
     limits: Limits,
     as_json: Json = False,
 ) -> None:
@@ -53,6 +54,7 @@ def risk(
         maximal=maximal,
         gap=gap,
         time_limit=time_limit,
+        ending=ending,
         **vars(limits),
     )
     if as_json:

@@ -1,5 +1,6 @@
 """Certifying a bound on a task's own graph."""
 
+from functools import partial
 from typing import Any
 
 from shieldwall.errors import InputError
@@ -10,6 +11,7 @@ from shieldwall.spec.spec import Spec
 from shieldwall.synthesis.certificate import Certificate, claim_about
 from shieldwall.synthesis.risk.bundle import build_bundle, checked_bound, out_of_reach, save_bundles
 from shieldwall.synthesis.risk.opponents import model_of, tabulate
+from shieldwall.synthesis.risk.outlook import budget_outlook
 
 
 def certify(spec: Spec) -> Certificate:
@@ -26,7 +28,15 @@ def certify(spec: Spec) -> Certificate:
     opponent = model_of(graph, roles, weights)
     horizon = task.game.max_steps if request.horizon is None else request.horizon
     bundles = [
-        build_bundle(graph, formula, group, opponent, horizon=horizon, limits=request.limits)
+        build_bundle(
+            graph,
+            formula,
+            group,
+            opponent,
+            horizon=horizon,
+            limits=request.limits,
+            ending=request.ending,
+        )
         for group, formula in zip(roles.groups, roles.formulas, strict=True)
     ]
     names = ["+".join(map(str, group)) for group in roles.groups]
@@ -37,7 +47,8 @@ def certify(spec: Spec) -> Certificate:
         saved = save_bundles(bundles, bound, request.mode, claim=claim_about(task))
         if weights is not None and roles.opponent and not roles.opponent.scripted:
             saved = SavedShield(saved.claim, {**saved.arrays, "opponent_weights": weights})
-        answer["_shield"] = saved
+        answer |= {"_shield": saved, "best_return": saved.claim["best_return"]}
+        answer["_outlook"] = partial(budget_outlook, spec, bundles, bound)
     return Certificate(
         name=f"probabilistic:{opponent.name}",
         basis=bundles[0].basis,

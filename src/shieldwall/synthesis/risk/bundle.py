@@ -1,8 +1,9 @@
 """Shield bundles: all that it takes to shield one agent, whatever the bound."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache as once
 from numbers import Integral, Real
 from typing import Any
 
@@ -20,10 +21,13 @@ from shieldwall.solve.risk.bellman import action_risks
 from shieldwall.solve.risk.bounds import horizon_table, risk_bounds, steps_of
 from shieldwall.spec.roles import conjunction, in_order
 from shieldwall.synthesis.risk.cache import cache_key, cached
+from shieldwall.synthesis.risk.levels import spending_levels
 from shieldwall.synthesis.risk.objective import objective_of, product_nodes
+from shieldwall.synthesis.risk.plans import best_return
 from shieldwall.synthesis.risk.reduction import Reduction, reduce_to_risk
 
 MAX_STORED_RISKS = 2**27
+MAX_LEVELLED_RISKS = 2**22
 # Each step has a cost of its own, however small the graph.
 MAX_HORIZON = 1_000_000
 
@@ -41,6 +45,7 @@ class ShieldBundle:
         table: The risks.
         confidence: The chance, over the data, that the risks are upper bounds; 1 if proved.
         assumptions: What must be true of the world for them to be.
+        reduction: Gives the risk problem behind the table.
     """
 
     graph: JointGraph
@@ -51,6 +56,7 @@ class ShieldBundle:
     table: BudgetTable
     confidence: float
     assumptions: tuple[str, ...]
+    reduction: Callable[[], Reduction]
 
     @property
     def basis(self) -> str:
@@ -75,6 +81,7 @@ def build_bundle(
     assumptions: Sequence[str] = (),
     limits: Limits = DEFAULT_LIMITS,
     cache: bool = True,
+    ending: str = "excuse",
 ) -> ShieldBundle:
     """Solve for the focal agent's risks, or fetch them from the cache.
 
@@ -94,11 +101,15 @@ def build_bundle(
             f"The horizon is {horizon}, but an episode can last {graph.max_steps or 1} steps, and "
             "the bound would say nothing about the rest. Give a horizon at least that long."
         )
-    objective = objective_of(graph, unsafe, limits)
+    objective = objective_of(graph, unsafe, limits, ending)
+
+    @once
+    def reduced() -> tuple[np.ndarray, Reduction]:
+        nodes = product_nodes(graph, objective, limits)
+        return nodes, reduce_to_risk(graph, objective, nodes, focal, opponent, limits, paid=True)
 
     def solve() -> dict[str, np.ndarray]:
-        nodes = product_nodes(graph, objective, limits)
-        reduction = reduce_to_risk(graph, objective, nodes, focal, opponent, limits)
+        nodes, reduction = reduced()
         risks = _risks(reduction, horizon)
         risks[:, graph.kind[nodes[:, 0]] == TERMINAL, 0] = 0.0
         return {"nodes": nodes, "risks": risks}
@@ -126,11 +137,12 @@ def build_bundle(
         ),
         confidence=max(0.0, math.fsum([confidence, opponent.confidence, -1.0])),
         assumptions=(*stated, *assumptions),
+        reduction=lambda: reduced()[1],
     )
 
 
 def _risks(reduction: Reduction, horizon: int | None) -> np.ndarray:
-    problem, offered, _ = reduction
+    problem, offered = reduction.problem, reduction.offered
     if (horizon or 1) * offered.size > MAX_STORED_RISKS:
         raise LimitError(
             f"A shield for {horizon or 1:,} steps over {offered.size:,} pairs of a node and an "
@@ -188,6 +200,23 @@ def out_of_reach(bundles: Sequence[ShieldBundle], bound: float) -> str | None:
     )
 
 
+def _with_levels(bundle: ShieldBundle, bound: float) -> BudgetTable:
+    table = bundle.table
+    # A budget of 0 has nothing to spare, and one of 1 needs no care.
+    if bundle.horizon is None or bound in (0, 1) or table.risks.size > MAX_LEVELLED_RISKS:
+        return table
+    budgets, costs = spending_levels(bundle.graph, bundle.reduction(), table, bound)
+    return replace(table, level_budgets=budgets, level_costs=costs)
+
+
+def _best_return(bundles: Sequence[ShieldBundle], bound: float) -> float | None:
+    """None unless all that the one budget's agents do not choose has known probabilities."""
+    first = bundles[0]
+    if len(bundles) > 1 or first.opponent.upper is not None or first.graph.reward is None:
+        return None
+    return best_return(first.graph, first.reduction(), bound)
+
+
 def save_bundles(
     bundles: Sequence[ShieldBundle],
     bound: float,
@@ -221,7 +250,7 @@ def save_bundles(
         raise NoShieldError(cause)
     arrays = {"states": graph.states}
     for index, bundle in enumerate(bundles):
-        arrays |= bundle.table.to_arrays(f"budget_{index}_")
+        arrays |= _with_levels(bundle, float(bound)).to_arrays(f"budget_{index}_")
     if opponent.lower is not None and opponent.upper is not None:
         arrays["opponent_intervals"] = np.stack([opponent.lower, opponent.upper], axis=-1)
     formulas = [bundle.formula for bundle in bundles]
@@ -231,7 +260,7 @@ def save_bundles(
             "name": f"probabilistic:{opponent.name}",
             "basis": first.basis,
             "formula": conjunction(formulas),
-            "best_return": None,
+            "best_return": _best_return(bundles, float(bound)),
             "bound": float(bound),
             "horizon": first.horizon,
             "mode": mode,

@@ -7,6 +7,7 @@ import numpy as np
 from shieldwall.errors import InputError, LimitError
 from shieldwall.game.joint_graph import FRONTIER, JointGraph
 from shieldwall.limits import Limits
+from shieldwall.logic.ending import under
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.solve.product import Rows, unfold
 from shieldwall.synthesis.explicit.product import letter_tables
@@ -27,7 +28,9 @@ class Objective(NamedTuple):
         return self.transitions[np.maximum(before, 0), self.letter[states]]
 
 
-def objective_of(graph: JointGraph, unsafe: np.ndarray | str, limits: Limits) -> Objective:
+def objective_of(
+    graph: JointGraph, unsafe: np.ndarray | str, limits: Limits, ending: str = "excuse"
+) -> Objective:
     """`unsafe` is a safety formula, or bool [states]."""
     if not isinstance(unsafe, str):
         flags = np.asarray(unsafe)
@@ -40,7 +43,7 @@ def objective_of(graph: JointGraph, unsafe: np.ndarray | str, limits: Limits) ->
     monitor = Monitor.from_formula(
         unsafe, labels=graph.label_names, max_states=limits.max_monitor_states
     )
-    letter, (transitions,) = letter_tables(graph, [monitor])
+    letter, (transitions,) = letter_tables(graph, [under(ending, monitor)])
     return Objective(letter, transitions, unsafe)
 
 

@@ -82,11 +82,12 @@ def bound_risk(
     maximal: bool,
     gap: float,
     time_limit: float,
+    ending: str = "excuse",
 ) -> Risk:
     with stopwatch() as seconds, progress("Bounding the risk"):
-        objective = objective_of(graph, formula, limits)
+        objective = objective_of(graph, formula, limits, ending)
         nodes = product_nodes(graph, objective, limits)
-        problem, _, starts = reduce_to_risk(graph, objective, nodes, focal, model, limits)
+        problem, _, starts, _ = reduce_to_risk(graph, objective, nodes, focal, model, limits)
         # The future of a frontier state may hold anything, so it is unsafe for one bound only.
         problems, violations = [problem], frozen(nodes[:, 1] < 0, bool)
         if (violations != problem.unsafe).any():

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,12 +15,21 @@ from shieldwall.solve.risk.problem import RiskProblem, risk_problem
 from shieldwall.synthesis.risk.objective import Objective, require_size, unsafe_nodes
 
 
+class Payoffs(NamedTuple):
+    """Where the problem's actions lead and what they earn, if a learned opponent plays the middle
+    of its intervals."""
+
+    moves: Any  # sparse float64 [actions, nodes]
+    reward: np.ndarray  # float64 [actions, agents]
+
+
 class Reduction(NamedTuple):
     """A risk problem whose states are the nodes, and whose actions are those `offered`."""
 
     problem: RiskProblem
     offered: np.ndarray  # bool [nodes, the focal agents' joint actions]
     starts: np.ndarray  # the node of each of the graph's starts
+    payoffs: Payoffs | None
 
 
 def reduce_to_risk(
@@ -30,8 +39,13 @@ def reduce_to_risk(
     focal: Sequence[str],
     opponent: OpponentModel,
     limits: Limits,
+    *,
+    paid: bool = False,
 ) -> Reduction:
-    """The focal agents choose; then the free agents, the modelled ones and chance take turns."""
+    """The focal agents choose; then the free agents, the modelled ones and chance take turns.
+
+    With `paid` it has payoffs, unless an agent is free or the graph lacks what they need.
+    """
     if graph.probability is None and graph.interval is None:
         raise InputError("A risk needs probabilities, and this graph has only its successors.")
     state = nodes[:, 0]
@@ -64,7 +78,18 @@ def reduce_to_risk(
         low, high = graph.interval[edge].T
     weights = [ends[state[node], theirs] for ends in weights]
 
-    rows = possible.sum(axis=(2, 3))
+    rows, successor, payoffs = possible.sum(axis=(2, 3)), node_of[reached, monitor + 1], None
+    if paid and choice.shape[2] == 1 and high is None and graph.reward is not None and len(row):
+        from scipy.sparse import csr_array
+
+        first = _offsets(rows[offered])
+        share = sum(weights) if weights else np.ones(len(row))
+        share = share / np.add.reduceat(share, first[:-1]).repeat(rows[offered])
+        chance, bounds = share.repeat(sizes) * low, entry_start[first]
+        payoffs = Payoffs(
+            csr_array((chance, successor, bounds), (len(first) - 1, len(nodes))),
+            np.add.reduceat(chance[:, None] * graph.reward[edge], bounds[:-1]),
+        )
     if weights and choice.shape[2] > 1:
         # The solver has one level for the others, so known policies become part of chance.
         if high is not None or len(weights) > 1:
@@ -79,15 +104,15 @@ def reduce_to_risk(
         action_start=_offsets(offered.sum(axis=1)),
         row_start=_offsets(rows[offered]),
         entry_start=entry_start,
-        successor=node_of[reached, monitor + 1],
+        successor=successor,
         probability=low,
         probability_upper=high,
         weight=weights[0] if weights else None,
         weight_upper=weights[1] if len(weights) > 1 else None,
         unsafe=unsafe_nodes(graph, nodes),
     )
-    first = objective.after(np.zeros_like(graph.starts), graph.starts)
-    return Reduction(problem, offered, node_of[graph.starts, first + 1])
+    begun = objective.after(np.zeros_like(graph.starts), graph.starts)
+    return Reduction(problem, offered, node_of[graph.starts, begun + 1], payoffs)
 
 
 def _by_role(graph: JointGraph, focal: Sequence[str], opponent: OpponentModel) -> np.ndarray:
