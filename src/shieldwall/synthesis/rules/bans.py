@@ -17,7 +17,7 @@ Range = tuple[int, float, float]
 MAX_TESTS = 4
 _BEAM, _MAX_SEEDS, _MAX_NODES, _MAX_REPAIRS = 3, 600, 100, 30
 # Past this many candidates the cover is rounded; past this many entries, never solved exactly.
-_MAX_EXACT, _MAX_ENTRIES, _DEARER = 300, 100_000, 1.5
+_MAX_EXACT, _MAX_ENTRIES, _DEARER = 300, 100_000, 4
 # A further test has to pay for itself, or bans would fit the accidents of a sample: it must spare
 # this share of what the ban forbids, and this share of all uses of an action.
 _SPARED, _SPARED_OF_ALL = 0.15, 0.001
@@ -198,9 +198,10 @@ def _cover(candidates: _Candidates, stranded: np.ndarray, actions: int) -> list[
     if len(bans) > _MAX_EXACT and not len(stranded):
         # A ban is dropped if what it rules out can be had from others at a far lower rate.
         rates = costs / np.maximum(hits.sum(axis=1), 1)
+        rates[plain := [k for k, ban in enumerate(bans) if not ban.ranges]] = np.inf
         best = np.minimum.reduceat(rates[demands.indices], demands.indptr[:-1])
         demand, offer = demands.nonzero()
-        kept = np.unique(offer[rates[offer] <= _DEARER * best[demand]])
+        kept = np.union1d(offer[rates[offer] <= _DEARER * best[demand]], plain).astype(int)
         return [bans[k] for k in kept[_rounded(costs[kept], demands[:, kept])]]
     if demands.nnz > _MAX_ENTRIES:
         return None
@@ -212,7 +213,10 @@ def _rounded(costs: np.ndarray, demands: sparse.csr_array) -> list[int]:
     relaxed = optimize.linprog(
         costs, -demands.astype(float), -np.ones(demands.shape[0]), bounds=(0, 1)
     )
-    prices, meets = costs * (1.01 - relaxed.x), sparse.csr_array(demands.T, dtype=np.int32)
+    prices, meets = (
+        np.where(relaxed.x > 0, costs * (1.01 - relaxed.x), np.inf),
+        sparse.csr_array(demands.T, dtype=np.int32),
+    )
     chosen, met = [], np.zeros(demands.shape[0], np.int32)
     while not met.all():
         chosen.append(int(np.argmax(meets @ (met == 0) / prices)))

@@ -154,11 +154,15 @@ class Play:
             actions = draw_persistent(masks, actions, self.rng)
             moves = self.moves(states, memory, actions, self.seeds(count))
             found.append(moves.at(bad := self.bad(moves, fallback)))
+            # In a large team most moves are bad, so not all fall back unless they must.
+            for share in (0.7, 1.0) if fallback else ():
+                if bad.any():
+                    stopped = bad[:, None] & (self.rng.random(actions.shape) < share)
+                    actions = np.where(stopped, resting(legal, fallback), actions)
+                    moves = moves._replace(actions=actions.astype(np.int32))
+                    bad = self.bad(moves, fallback)
             if fallback and bad.any():
-                actions = np.where(bad[:, None], resting(legal, fallback), actions)
-                moves = moves._replace(actions=actions.astype(np.int32))
-                if self.bad(moves, fallback).any():
-                    return Sample(*kept[0], None)
+                return Sample(*kept[0], None)
             states, memory, ended, wrong, _ = self._advance(moves)
             # Proofs know no time limit, so most episodes go on beyond it.
             again = ended | wrong | (self.rng.random(count) < 0.5 / max(self.game.max_steps, steps))
