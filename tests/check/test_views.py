@@ -167,7 +167,7 @@ def test_a_contradiction_at_the_end_is_refused():
 @pytest.mark.usefixtures("traced_once")
 def test_false_claims_are_refused(saved):
     projection = copy.deepcopy(saved.claim["projection"])
-    projection["outputs"].reverse()
+    projection["outputs"] = projection["outputs"][::-1]
     for claim, reason in (
         ({"basis": "proved"}, "holds no proof"),
         ({"formula": "G !r0_close"}, "No view ensures"),

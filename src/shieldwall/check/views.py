@@ -16,6 +16,7 @@ from shieldwall.limits import DEFAULT_LIMITS, Limits
 from shieldwall.logic.ending import excusable
 from shieldwall.logic.monitor import Monitor
 from shieldwall.prove.views import prove_views, recheck_views
+from shieldwall.runtime.projection import Projection
 from shieldwall.runtime.saved import SavedShield, well_formed
 from shieldwall.runtime.view_tables import SavedViews
 from shieldwall.runtime.views import invariant_of
@@ -101,6 +102,6 @@ def _written_views(
         all(view.game is not None for view in views)
         and [(view.name, tuple(map(game.agent_index, view.agents))) for view in views]
         == list(zip(shield.names, shield.agents, strict=True))
-        and saved.claim["projection"] == write_projection(game, views)
+        and shield.projection == Projection(**write_projection(game, views))
     )
     return views if same else None
