@@ -1,5 +1,6 @@
 """The optimum within a bound, and the levels that direct a spare budget."""
 
+import pickle
 from dataclasses import replace
 from fractions import Fraction
 from functools import cache
@@ -197,6 +198,14 @@ def test_no_budget_goes_to_a_terminal_state():
         shield.advance((0, 0), (4,))
         budgets.append(shield.memory.accounts[0].budget)
     assert budgets[0] == 0 < budgets[1]
+
+
+def test_a_bundle_can_be_pickled():
+    graph = paying_graph(1)
+    bundle = build_bundle(graph, "G(!bad)", ["a", "b"], horizon=3, cache=False)
+    copy = pickle.loads(pickle.dumps(bundle))
+    first, second = (save_bundles([b], 0.5, claim=claim_of(graph)) for b in (bundle, copy))
+    assert first.claim == second.claim and first.claim["best_return"] is not None
 
 
 def test_the_sample_of_format_2_is_valid_and_runs(tmp_path):

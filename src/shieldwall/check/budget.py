@@ -160,7 +160,7 @@ class _Checker:
         )
         slack = TOLERANCE * max(abs(high), 1)
         require(
-            low - slack <= claimed <= high + slack,
+            float(low - slack) <= claimed <= float(high + slack),
             f"It states the best return {claimed!r}, and within its bound that is {high:.7g}.",
         )
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache as once
+from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
@@ -22,7 +22,7 @@ from shieldwall.solve.risk.bounds import horizon_table, risk_bounds, steps_of
 from shieldwall.spec.roles import conjunction, in_order
 from shieldwall.synthesis.risk.cache import cache_key, cached
 from shieldwall.synthesis.risk.levels import spending_levels
-from shieldwall.synthesis.risk.objective import objective_of, product_nodes
+from shieldwall.synthesis.risk.objective import Objective, objective_of, product_nodes
 from shieldwall.synthesis.risk.plans import best_return
 from shieldwall.synthesis.risk.reduction import Reduction, reduce_to_risk
 
@@ -70,6 +70,28 @@ class ShieldBundle:
         return max(table.value(table.node(0, start), steps) for start in self.graph.starts)
 
 
+@dataclass(eq=False)
+class _Reduced:
+    """Makes the risk problem when first asked. Unlike a closure, it lets a bundle be pickled."""
+
+    graph: JointGraph
+    objective: Objective
+    focal: Sequence[str]
+    opponent: OpponentModel
+    limits: Limits
+    _made: Reduction | None = None
+
+    @cached_property
+    def nodes(self) -> np.ndarray:
+        return product_nodes(self.graph, self.objective, self.limits)
+
+    def __call__(self) -> Reduction:
+        if self._made is None:
+            given = self.graph, self.objective, self.nodes, self.focal, self.opponent, self.limits
+            self._made = reduce_to_risk(*given, paid=True)
+        return self._made
+
+
 def build_bundle(
     graph: JointGraph,
     unsafe: np.ndarray | str,
@@ -103,13 +125,10 @@ def build_bundle(
         )
     objective = objective_of(graph, unsafe, limits, ending)
 
-    @once
-    def reduced() -> tuple[np.ndarray, Reduction]:
-        nodes = product_nodes(graph, objective, limits)
-        return nodes, reduce_to_risk(graph, objective, nodes, focal, opponent, limits, paid=True)
+    reduced = _Reduced(graph, objective, focal, opponent, limits)
 
     def solve() -> dict[str, np.ndarray]:
-        nodes, reduction = reduced()
+        nodes, reduction = reduced.nodes, reduced()
         risks = _risks(reduction, horizon)
         risks[:, graph.kind[nodes[:, 0]] == TERMINAL, 0] = 0.0
         return {"nodes": nodes, "risks": risks}
@@ -137,7 +156,7 @@ def build_bundle(
         ),
         confidence=max(0.0, math.fsum([confidence, opponent.confidence, -1.0])),
         assumptions=(*stated, *assumptions),
-        reduction=lambda: reduced()[1],
+        reduction=reduced,
     )
 
 
