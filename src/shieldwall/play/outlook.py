@@ -15,7 +15,7 @@ from shieldwall.logic.ending import excusable, under
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.logic.syntax import conjuncts
 from shieldwall.play.shield import Shield
-from shieldwall.play.walker import BATCH, DRAWN, Nodes, Walker, joined
+from shieldwall.play.walker import BATCH, DRAWN, Nodes, ViewWalker, Walker, joined
 from shieldwall.runtime.layouts import read_layout
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.runtime.views import ViewLayout
@@ -34,6 +34,8 @@ _QUICK_STATES, _QUICK_EDGES = 2**19, 2**25
 # The steps, one for each node, joint action and outcome, that may be tried from the start states
 # and from each state in which play seems stuck.
 _TRIED_STEPS = 2**15
+# The same, for the one that is most surely stuck, if it did not move at all when it was shaken.
+_STILL_STEPS = 2**19
 _MAX_CHANCES = 2**10
 # Walkers play for so long, and then shake at random. The stillest few are examined.
 _PLAY_STEPS, _SHAKES, _EXAMINED = 128, 8, 6
@@ -73,6 +75,8 @@ def _of_saved(task: Task, saved: SavedShield, request: Request) -> Outlook:
                 return Plays(game, parts, graph, reachable, success, limits).outlook()
     if game.chance_count() > _MAX_CHANCES:
         return Outlook()
+    if isinstance(layout, ViewLayout):
+        return _by_running(ViewWalker(game, layout.views, _labels(parts)), parts, limits)
     walker = Walker(Shield(game, layout), _labels(parts))
     return _by_running(walker, parts, limits) if walker.exact else Outlook()
 
@@ -134,7 +138,8 @@ def _trapped(walker: Walker, history: Nodes) -> tuple[str, ...]:
     order = order[np.sort(np.unique(last.rows[order], axis=0, return_index=True)[1])]
     ended = last.terminal[order]
     for i in (*order[~ended][:_EXAMINED], *order[ended][:1]):
-        trap = walker.closure(last.at([i]), np.ones(1), _TRIED_STEPS, until_success=True)
+        steps = _STILL_STEPS if i == order[0] and not unrest[i] else _TRIED_STEPS
+        trap = walker.closure(last.at([i]), np.ones(1), steps, until_success=True)
         if trap is None:
             continue
         inside = {row.tobytes() for row in trap[1].rows}

@@ -10,15 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from shieldwall.errors import users_code
-from shieldwall.game.game import flatten
+from shieldwall.game.game import Game, flatten
 from shieldwall.game.joint_graph import EXPANDED, TERMINAL, JointGraph
 from shieldwall.game.listed import ListedGame
 from shieldwall.game.sampling import weighted_starts
 from shieldwall.play.shield import Shield
+from shieldwall.runtime.layout import Unshielded
+from shieldwall.runtime.view_tables import SavedViews
 from shieldwall.solve.distinct import numbered_on
 from shieldwall.timing import compiling
+from shieldwall.xla import tuned
 
 BATCH = 512
+_QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
 # In place of the number of an outcome of chance.
 DRAWN, START = -1, -2
 
@@ -52,7 +56,7 @@ class Walker:
             state = self.game.unflatten(self._starts[0])
             self._memory = jax.eval_shape(lambda: shield.start(jax.tree.map(jnp.asarray, state)))
         self._width = self.fields + sum(leaf.size for leaf in jax.tree.leaves(self._memory))
-        self._run = eqx.filter_jit(self._every)
+        self._run = tuned(_QUICK_TO_COMPILE, eqx.filter_jit)(self._every)
 
     @property
     def exact(self) -> bool:
@@ -164,6 +168,27 @@ class Walker:
             max_steps=game.max_steps,
         )
         return graph, nodes
+
+
+class ViewWalker(Walker):
+    """Views step many nodes at once under numpy, which is quicker than to compile them."""
+
+    def __init__(self, game: Game[Any], views: SavedViews, labels: Sequence[str]) -> None:
+        super().__init__(Shield(game, Unshielded(action_counts=views.action_counts)), labels)
+        self._views = views
+
+    def step(
+        self, rows: np.ndarray, actions: np.ndarray, outcomes: np.ndarray, seed: int = 0
+    ) -> tuple[Nodes, np.ndarray]:
+        after, weights = super().step(rows[:, : self.fields], actions, outcomes, seed)
+        if outcomes[0] == START:
+            memory = self._views.start(after.rows)
+        else:
+            memory = self._views.advance(rows[:, self.fields :], actions, after.rows)
+        masks = after.masks & self._views.masks(memory)
+        failed = (memory < 0).any(axis=1) | ~(masks.any(axis=2).all(axis=1) | after.terminal)
+        rows = np.hstack([after.rows, memory], dtype=np.int32)
+        return after._replace(rows=rows, masks=masks, failed=failed), weights
 
 
 def _numbered(nodes: Nodes, numbers: dict[bytes, int]) -> tuple[np.ndarray, Nodes]:
