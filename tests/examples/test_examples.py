@@ -68,3 +68,11 @@ def test_torchrl_learns_under_a_contract(run):
     assert returns[0] < -2 and returns[-1] > -1.2
     episodes, *wrongs = numbers(r"(\d+) episodes, (\d+) violations, (\d+) interventions", printed)
     assert episodes > 50 and wrongs == [0, 0]
+
+
+def test_rware_never_has_to_cancel_a_shielded_move(run):
+    printed = run("rware_package.py")
+    assert "The model agreed" in printed and "proved on the model" in printed
+    assert numbers(r"bare: .* (\d+) cancelled", printed)[0] > 20
+    made, cancelled = numbers(r"shielded: .* (\d+) moves made, (\d+) cancelled", printed)
+    assert made > 1000 and cancelled == 0
