@@ -1,12 +1,15 @@
-"""Arrivals per step and collisions in lifelong path finding, for a greedy planner.
+"""Arrivals per step and collisions in lifelong path finding, with and without a shield.
 
-    python benchmarks/path_finding.py [MAP or FOLDER ...] [--agents 32]
+    python benchmarks/path_finding.py [MAP or FOLDER ...] [--agents 32] [--steps 150000]
 
-A map is a generated one's name or a Moving AI file. The planner plays once with all legal moves and
-once under a right of way. `measure` takes any policy and any masks.
+A map is a generated one's name or a Moving AI file. On each, it certifies a shield from own
+observations, and plays a greedy planner and a learner with and without it, all on one thread.
 """
 
 import argparse
+import tempfile
+import time
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +17,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import shieldwall as sw
 from shieldwall.game.draw import draw_actions
 from shieldwall.learn.compilation import FOR_PLAYING, use_one_thread
+from shieldwall.runtime.layouts import read_layout
+from shieldwall.runtime.saved import SavedShield
 from shieldwall.tasks.path_finding import task
 from shieldwall.xla import tuned
 
@@ -77,32 +83,54 @@ def greedy(game):
     return policy
 
 
-def right_of_way(game):
-    """Ten bans: enter no occupied cell, nor one that another could enter by an earlier action."""
-    bans = np.zeros((len(game.feature_names), 5), np.float32)
-    moves = list(MOVES.values())
-    for action, (down, right) in enumerate(moves, 1):
-        for other_down, other_right in [(0, 0), *moves[: action - 1]]:
-            feature = f"agent({down - other_down},{right - other_right})"
-            bans[game.feature_names.index(feature), action] = 1
-    return lambda observations, legal: legal & (observations @ bans == 0)
+def saved_masks(path):
+    rule = read_layout([SavedShield.load(path)]).rule
+    return lambda seen, legal: legal & rule.masks(rule.values(seen, legal, jnp), jnp)
+
+
+def timed(function, *arguments, **keywords):
+    began = np.array([time.process_time(), time.perf_counter()])
+    result = function(*arguments, **keywords)
+    cpu, wall = np.array([time.process_time(), time.perf_counter()]) - began
+    return result, f"{cpu:.0f} s of CPU, {wall:.0f} s in all"
+
+
+def compare(name, agents, steps, file):
+    def show(title, policy, masks, note=""):
+        score = measure(game, policy, masks)
+        print(
+            f"  {title}: {score.arrivals:.2f} ± {score.error:.2f} arrivals a step; "
+            f"{score.collisions:,} of {score.steps:,} steps collide{note}",
+            flush=True,
+        )
+
+    def learn(title, masks, **options):
+        (run,), took = timed(sw.train, "path-finding", steps=steps, **parameters, **options)
+        note = f"; in training, {run.result.violations} of {run.result.episodes} episodes; {took}"
+        show(title, partial(run.experiment.trainer.policy, run.weights), masks, note)
+
+    parameters = {"map": str(name), "agents": agents}
+    game = task(**parameters).game
+    certificate, took = timed(sw.certify, "path-finding", sees="own", **parameters)
+    certificate.save(file)
+    print(f"{Path(name).stem}: {certificate.basis}; {took}", flush=True)
+    show("greedy, no shield", greedy(game), None)
+    show("greedy, shielded", greedy(game), saved_masks(file))
+    learn("learner, shielded", saved_masks(file), load=file)
+    learn("learner, penalised", None, shield="none", collision_penalty=1.0)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("maps", nargs="*", default=["scattered", "rooms"])
     parser.add_argument("--agents", type=int, default=32)
+    parser.add_argument("--steps", type=int, help="of training; by default the task's")
     given = parser.parse_args()
     use_one_thread()
-    for entry in given.maps:
-        for name in sorted(Path(entry).glob("*.map")) or [entry]:
-            game = task(map=str(name), agents=given.agents).game
-            for title, masks in (("no masks", None), ("right of way", right_of_way(game))):
-                score = measure(game, greedy(game), masks)
-                print(
-                    f"{Path(name).stem}, greedy, {title}: {score.arrivals:.2f} ± {score.error:.2f} "
-                    f"arrivals a step; {score.collisions:,} of {score.steps:,} steps collide"
-                )
+    with tempfile.TemporaryDirectory() as folder:
+        for entry in given.maps:
+            for name in sorted(Path(entry).glob("*.map")) or [entry]:
+                compare(name, given.agents, given.steps, Path(folder, "shield.npz"))
 
 
 if __name__ == "__main__":

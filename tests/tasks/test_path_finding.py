@@ -5,7 +5,8 @@ from collections import Counter, deque
 import jax
 import numpy as np
 import pytest
-from path_finding import evenly, greedy, measure, right_of_way
+from path_finding import MOVES as OFFSETS
+from path_finding import evenly, greedy, measure
 from task_checks import assert_conforms, certificate, true_labels
 
 from shieldwall.errors import InputError, LimitError
@@ -152,6 +153,17 @@ def test_a_large_team_is_refused_before_anything_is_listed():
     for listing in (game.starts, lambda: explore(game)):
         with pytest.raises(LimitError, match="to list"):
             listing()
+
+
+def right_of_way(game):
+    """Ten bans: enter no occupied cell, nor one that another could enter by an earlier action."""
+    bans = np.zeros((len(game.feature_names), 5), np.float32)
+    moves = list(OFFSETS.values())
+    for action, (down, right) in enumerate(moves, 1):
+        for other_down, other_right in [(0, 0), *moves[: action - 1]]:
+            feature = f"agent({down - other_down},{right - other_right})"
+            bans[game.feature_names.index(feature), action] = 1
+    return lambda observations, legal: legal & (observations @ bans == 0)
 
 
 def test_the_right_of_way_prevents_the_collisions_of_free_play():
