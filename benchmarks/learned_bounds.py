@@ -24,6 +24,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=21)
     parser.add_argument("--models", type=int, default=1000)
+    parser.add_argument("--miss", type=float, nargs="+", default=[0.05], help="1 - confidence")
     given, columns = parser.parse_args(), [*((c, 4) for c in COLUMNS), (COLUMNS[-1], 1000)]
     seeds, true_risk, below = range(given.seeds), truth()[0].least_risk, 0
     print(f"| data | {' | '.join(COLUMNS)} | up to 1000 successors |\n|---|---|---|---|---|")
@@ -34,7 +35,7 @@ def main():
         print(f"| {size:,} {unit} | {medians} |", flush=True)
     total = len(SIZES) * len(columns) * len(seeds)
     print(f"\n{below} of {total} certificates are below the true risk {true_risk:.2g}.")
-    for miss in 0.05, 0.5:
+    for miss in given.miss:
         models, risks = np.sum([ever_wrong(seed, miss, 3000) for seed in range(given.models)], 0)
         print(
             f"At confidence {1 - miss}, {models} of {given.models} models ever have a wrong "
