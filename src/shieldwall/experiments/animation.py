@@ -14,14 +14,15 @@ from shieldwall.tasks.canvas import DANGER, INK, PAPER, RULE, WHITE, agent_colou
 _MARGIN, _LINE, _PAD = 12, 24, 6
 _FRAME_MS, _LAST_FRAME_MS = 500, 2000
 # Limits on what is drawn, which keep a frame of a very large game readable and small.
-_AGENTS, _ACTIONS_PER_LINE, _ACTIONS, _TEXT_COLUMNS, _TEXT_ROWS = 24, 8, 32, 60, 40
+_AGENTS, _ACTIONS_PER_LINE, _ACTIONS, _TEXT_COLUMNS, _TEXT_ROWS = 36, 8, 32, 60, 40
+_SMALL_TEAM = 8
 _LEGEND = "filled: taken    outlined: allowed    struck out: masked"
 
 
 def write_gif(path: Path, title: str, game: Game[Any], frames: Sequence[Frame]) -> None:
     font = ImageFont.load_default(13)
     scenes = [_scene(game, frame.state, font) for frame in frames]
-    panel = _Panel(title, game, font)
+    panel = _Panel(title, game, frames, font)
     scene_width, scene_height = (max(scene.size[axis] for scene in scenes) for axis in (0, 1))
     size = scene_width + panel.width + 3 * _MARGIN, max(scene_height, panel.height) + 2 * _MARGIN
 
@@ -61,16 +62,23 @@ def _scene(game: Game[Any], state: Any, font: Any) -> Image.Image:
 
 
 class _Panel:
-    """A heading, and for each agent a line about its monitor above one chip for each action."""
+    """A heading, and for each agent a line about its monitor above one chip for each action.
 
-    def __init__(self, title: str, game: Game[Any], font: Any) -> None:
+    In a large team, the chips stand beside that line.
+    """
+
+    def __init__(self, title: str, game: Game[Any], frames: Sequence[Frame], font: Any) -> None:
         self.title, self.font, self.agents = title, font, game.agents[:_AGENTS]
         self.counts = [min(count, _ACTIONS) for count in game.action_counts]
         self.actions = game.action_names[:_ACTIONS] or tuple(map(str, range(max(self.counts))))
         self.cut = len(game.agents) > _AGENTS or max(game.action_counts) > _ACTIONS
         self.chip = round(max(map(font.getlength, self.actions))) + 3 * _PAD
-        self.block = _LINE * (1 + -(-len(self.actions) // _ACTIONS_PER_LINE))
-        chips = self.chip * min(len(self.actions), _ACTIONS_PER_LINE)
+        self.left, self.top = 0, _LINE  # of an agent's chips
+        if len(self.agents) > _SMALL_TEAM:
+            texts = {self._text(frame, i) for frame in frames for i in range(len(self.agents))}
+            self.left, self.top = round(max(map(font.getlength, texts))) + _PAD, 0
+        self.block = self.top + _LINE * -(-len(self.actions) // _ACTIONS_PER_LINE)
+        chips = self.left + self.chip * min(len(self.actions), _ACTIONS_PER_LINE)
         self.width = round(max(chips, font.getlength(title), font.getlength(_LEGEND))) + _PAD
         self.height = (4 + self.cut) * _LINE + self.block * len(self.agents)
 
@@ -83,16 +91,22 @@ class _Panel:
             pen.text((0, 2 * _LINE), "formula: VIOLATED", DANGER, font)
         else:
             pen.text((0, 2 * _LINE), f"formula: holds, monitor {frame.monitor}", INK, font)
-        for i, agent in enumerate(self.agents):
+        for i in range(len(self.agents)):
             top = 3 * _LINE + i * self.block
-            pen.text((0, top + _PAD), f"{agent}    {frame.memory[i]}", agent_colour(i), font)
+            pen.text(
+                (0, top + (_PAD if self.top else 2)), self._text(frame, i), agent_colour(i), font
+            )
             for action in range(self.counts[i]):
                 line, place = divmod(action, _ACTIONS_PER_LINE)
-                self._chip(pen, frame, i, action, place * self.chip, top + (1 + line) * _LINE)
+                x, y = self.left + place * self.chip, top + self.top + line * _LINE
+                self._chip(pen, frame, i, action, x, y)
         notes = [f"only the first {_AGENTS} agents and {_ACTIONS} actions are shown"] * self.cut
         for line, note in enumerate([_LEGEND, *notes], 1):
             pen.text((0, self.height - line * _LINE + _PAD), note, pale(INK, 0.6), font)
         return image
+
+    def _text(self, frame: Frame, agent: int) -> str:
+        return f"{self.agents[agent]}    {frame.memory[agent]}"
 
     def _chip(self, pen: Any, frame: Frame, agent: int, action: int, x: int, y: int) -> None:
         left, right, middle = x, x + self.chip - _PAD, y + _LINE // 2 - 2
