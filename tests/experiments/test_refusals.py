@@ -179,7 +179,9 @@ def test_a_violation_that_a_shield_promised_to_prevent_stops_everything():
     # The shield keeps another formula than this one, which the first step violates.
     broken = ShieldedGame(env.shield, sw.Monitor.from_formula("X hit", labels=["hit"]))
     trainer = Trainer(broken, "ippo", 64, SMALL)
-    spoilt = type(experiment)(experiment.plan, experiment.task, replace(experiment.shielded, env=broken))
+    spoilt = type(experiment)(
+        experiment.plan, experiment.task, replace(experiment.shielded, env=broken)
+    )
     spoilt_run = TrainedRun(run.result, run.metrics, spoilt, run.weights)
     for work in (
         lambda: trainer.train(0),

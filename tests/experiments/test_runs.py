@@ -7,14 +7,14 @@ import pytest
 from small_runs import FLAGS, PARAMETERS, SETTINGS, STEPS, TASK, modified, outcome
 
 import shieldwall as sw
-from shieldwall.tasks.registry import open_task
 from shieldwall.api.keywords import resolve
 from shieldwall.experiments import experiment as experiment_module
 from shieldwall.experiments.comparison import arms_to_compare
 from shieldwall.experiments.folder import RunFolder, find_runs
-from shieldwall.experiments.plan import request_of, plan_of
+from shieldwall.experiments.plan import plan_of, request_of
 from shieldwall.spec.request import Request
 from shieldwall.tasks.chicken.game import Chicken
+from shieldwall.tasks.registry import open_task
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "run-v1"
 

@@ -67,7 +67,7 @@ def test_a_step_is_refused_even_if_it_leads_to_a_known_state(saved):
     running, shield = Plain(saved), Compiled(ring().game, saved).shield
     start, after = (0, 3, 6), (1, 3, 6)
     advance = jax.jit(lambda memory, *rest: shield.advance(memory, *map(jnp.array, rest)))
-    memory = jax.jit(shield.start)(jnp.array(start))
+    memory = jax.jit(lambda state: shield.start(state))(jnp.array(start))
     assert not shield.failed(advance(memory, (GO, WAIT, WAIT), after))
     for actions in ((WAIT, WAIT, WAIT), (GO, WAIT, 2), (-1, WAIT, WAIT)):
         running.start(start)

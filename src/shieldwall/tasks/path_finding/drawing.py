@@ -1,37 +1,26 @@
 """Pictures of path finding."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from shieldwall.tasks.canvas import DANGER, INK, PAPER, Canvas, agent_colour, grid_text, pale
 from shieldwall.tasks.maps import Cell
-from shieldwall.tasks.path_finding.game import PathFinding, State
 
+# An agent's number, its cell and its goal as (x, y), and whether it has collided.
+Agent = tuple[int, Cell, Cell, bool]
 _WALL = pale(INK, 0.75)
 _LARGEST_CANVAS = 64  # cells a side; on a larger map, numbers and rings could not be made out
 
 
-def _agents(game: PathFinding, state: State) -> Iterator[tuple[int, Cell, Cell, bool]]:
-    """Each agent's number, its cell and its goal as (x, y), and whether it has collided."""
-    goals, collided = game.routes.goals, np.asarray(game.collided(state))
-    for i, goal in enumerate(state.goal.tolist()):
-        cell = int(state.column[i]), int(state.row[i])
-        yield i, cell, (int(goals.column[goal]), int(goals.row[goal])), bool(collided[i])
-
-
-def draw_text(game: PathFinding, state: State) -> str:
+def draw_text(free: np.ndarray, agents: list[Agent]) -> str:
     """`@` is blocked, `3` is agent 3, `g3` its goal, and `3!` the agent in a collision."""
-    free, agents = game.routes.free, list(_agents(game, state))
     cells = {(x, y): "@" for y, x in np.argwhere(~free).tolist()}
     cells |= {goal: f"g{i}" for i, _, goal, _ in agents}
     cells |= {cell: f"{i}{'!' * collided}" for i, cell, _, collided in agents}
     return grid_text(free.shape[1], free.shape[0], cells)
 
 
-def draw_image(game: PathFinding, state: State) -> np.ndarray:
+def draw_image(free: np.ndarray, agents: list[Agent]) -> np.ndarray:
     """An agent is a disc and its goal a ring. The cell of a collision is red."""
-    free, agents = game.routes.free, list(_agents(game, state))
     if max(free.shape) > _LARGEST_CANVAS:
         return _overview(free, agents)
     canvas = Canvas(free.shape[1], free.shape[0])
@@ -47,7 +36,7 @@ def draw_image(game: PathFinding, state: State) -> np.ndarray:
     return canvas.pixels()
 
 
-def _overview(free: np.ndarray, agents: list[tuple[int, Cell, Cell, bool]]) -> np.ndarray:
+def _overview(free: np.ndarray, agents: list[Agent]) -> np.ndarray:
     """A block of pixels for each cell, pale for a goal."""
     pixels = np.array([_WALL, PAPER], np.uint8)[free.astype(int)]
     for i, _, (x, y), _ in agents:

@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from shieldwall.game.game import Game, Labels
 from shieldwall.tasks.parameters import MAX_REWARD, MAX_STEPS, agent_labels, agent_names, within
+from shieldwall.tasks.path_finding import drawing
 from shieldwall.tasks.path_finding.routes import Routes
 
 MAX_AGENTS, MAX_RADIUS = 256, 5
@@ -212,15 +213,19 @@ class PathFinding(Game[State]):
         flags = len(self.feature_names) - 2
         return np.array([0] * flags + [-_FAR] * 2), np.array([1] * flags + [_FAR] * 2)
 
-    def draw_text(self, state: State) -> str:
-        from shieldwall.tasks.path_finding.drawing import draw_text
+    def _drawn(self, state: State) -> list[drawing.Agent]:
+        goals, collided = self.routes.goals, np.asarray(self.collided(state))
+        cells = zip(state.column.tolist(), state.row.tolist(), strict=True)
+        return [
+            (i, cell, (int(goals.column[goal]), int(goals.row[goal])), bool(collided[i]))
+            for i, (cell, goal) in enumerate(zip(cells, state.goal.tolist(), strict=True))
+        ]
 
-        return draw_text(self, state)
+    def draw_text(self, state: State) -> str:
+        return drawing.draw_text(self.routes.free, self._drawn(state))
 
     def draw_image(self, state: State) -> np.ndarray:
-        from shieldwall.tasks.path_finding.drawing import draw_image
-
-        return draw_image(self, state)
+        return drawing.draw_image(self.routes.free, self._drawn(state))
 
 
 def _stands_at(these: State, those: State) -> Bool[Array, "agents agents"]:
