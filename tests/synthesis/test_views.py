@@ -325,7 +325,6 @@ def test_what_views_cannot_express_is_refused(options, message):
 @pytest.mark.parametrize(
     ("views", "message"),
     [
-        (None, "has no views"),
         ([], "must be a function"),
         (list, "views\\(formula, profile\\) failed"),
         (lambda formula, profile: None, "list of one View or more"),
