@@ -129,7 +129,7 @@ def _outcome(
 ) -> Proof:
     deadline, done = time.monotonic() + limits.max_proof_seconds, [0.0]
     try:
-        with progress("Proving (percent of claims)", 100) as show:
+        with rules.circuit.mode(), progress("Proving (percent of claims)", 100) as show:
 
             def report(share: float) -> None:
                 done[0] = share
@@ -139,8 +139,8 @@ def _outcome(
             describe(system)
             system.close()
             invariant = attempt(Obligations(system), report)
-        if not is_ours(type(rules.game)):
-            check_declared(rules.game)
+            if not is_ours(type(rules.game)):
+                check_declared(rules.game)
         return Proof(invariant, notes=tuple(notes))
     except FailedError as failure:
         faults, real = failure.args

@@ -1,4 +1,4 @@
-"""Where a proved shield from views can take up an episode: wherever its invariant holds."""
+"""Where a proved shield can take up an episode: wherever its invariant holds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from shieldwall.runtime.invariant import Invariant, places
-from shieldwall.runtime.view_tables import LOST, SavedViews, ViewTable
+from shieldwall.runtime.view_tables import LOST, ViewTable
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -47,14 +47,12 @@ class Resumption:
     outputs: np.ndarray
 
     @classmethod
-    def of(cls, views: SavedViews, invariant: Invariant) -> Self:
+    def of(cls, invariant: Invariant, tables: Sequence[ViewTable] = ()) -> Self:
         low, high, lemmas = invariant
-        if len(low) < views.projection.fields + len(views.tables):
-            raise ValueError("its invariant does not fit its views")
-        entries = {table: _Entries.of(table) for table in set(views.tables)}
+        entries = {table: _Entries.of(table) for table in set(tables)}
         variable, place = places(low, high)
         return cls(
-            entries=tuple(map(entries.__getitem__, views.tables)),
+            entries=tuple(map(entries.__getitem__, tables)),
             low=low.astype(np.int32),
             high=high.astype(np.int32),
             variable=variable,
@@ -75,7 +73,7 @@ class Resumption:
 
     def holds(self, state: Any, variants: Sequence[Any], xp: Any) -> Any:
         monitors = xp.zeros(len(self.low) - len(state) - len(variants), np.int32)
-        values = xp.concatenate([state, xp.stack(variants), monitors])
+        values = xp.concatenate([state, xp.asarray(variants, np.int32), monitors])
         truth = xp.concatenate([xp.zeros(1, bool), values[self.variable] >> self.place & 1 == 1])
 
         def read(literals: Any) -> Any:

@@ -9,17 +9,19 @@ from shieldwall.runtime.arrays import Arrays
 from shieldwall.runtime.form import claim_misfit
 from shieldwall.runtime.invariant import Invariant
 from shieldwall.runtime.layout import Layout, Reading
+from shieldwall.runtime.resumption import Resumption
 from shieldwall.runtime.rule import Rule
 from shieldwall.runtime.rule_text import Names, describe
 from shieldwall.runtime.saved import SavedShield, well_formed
 
-# The prefix of the arrays that only `check` reads.
+# The prefix of the arrays that are about the true state, and so are in no agent's part.
 INVARIANT = "invariant_"
-_FINE, _STRANGE, _DISOBEYED, _STUCK = range(4)
+_FINE, _STRANGE, _DISOBEYED, _STUCK, _OUTSIDE = range(5)
 _FAULTS = {
     _STRANGE: "{} sees a value that the proof did not cover",
     _DISOBEYED: "{} took an action that its mask forbade",
     _STUCK: "The rule leaves {} no legal action",
+    _OUTSIDE: "That is outside the states from which the shield is proved to hold",
 }
 
 
@@ -38,6 +40,7 @@ class RuleLayout(Layout):
 
     agents: tuple[str, ...]
     rule: Rule
+    resumption: Resumption | None = None
 
     @classmethod
     def read(cls, saved: SavedShield) -> Self:
@@ -52,12 +55,16 @@ class RuleLayout(Layout):
                 raise ValueError("its rule is for other agents or actions")
             if not needs_legal and (rule.features >= width).any():
                 raise ValueError("its rule reads the legal actions, and it claims not to")
+            resumption = None
+            if len(arrays) < len(saved.arrays):
+                resumption = Resumption.of(Invariant.from_arrays(saved.arrays, INVARIANT))
             return cls(
                 action_counts=counts,
                 widths=(range(width, width + 1),) * len(counts),
                 needs_legal=needs_legal,
                 agents=tuple(map(str, claim["agents"])),
                 rule=rule,
+                resumption=resumption,
             )
 
     @classmethod
@@ -90,6 +97,13 @@ class RuleLayout(Layout):
 
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Memory:
         return self._entered(np.zeros(len(self.agents), np.int32), reading, xp)
+
+    def resume(self, reading: Reading, profile: Any, xp: Arrays) -> Memory:
+        """Observations alone cannot tell whether the invariant holds, so they are trusted."""
+        if self.resumption is None or not len(reading.state):
+            return self.start(reading, profile, xp)
+        inside = self.resumption.holds(xp.asarray(reading.state, np.int32), [], xp)
+        return self._entered(xp.full(len(self.agents), ~inside * _OUTSIDE), reading, xp)
 
     def advance(self, memory: Memory, executed: Any, reading: Reading, xp: Arrays) -> Memory:
         taken = executed[:, None] == np.arange(max(self.action_counts))[None]

@@ -56,7 +56,9 @@ class ViewLayout(Layout):
     def read(cls, saved: SavedShield) -> Self:
         views, invariant = SavedViews.read(saved), invariant_of(saved)
         with well_formed():
-            resumption = None if invariant is None else Resumption.of(views, invariant)
+            if invariant and len(invariant.low) < views.projection.fields + len(views.tables):
+                raise ValueError("its invariant does not fit its views")
+            resumption = None if invariant is None else Resumption.of(invariant, views.tables)
         return cls(
             action_counts=views.action_counts,
             fields=views.projection.fields,

@@ -18,6 +18,7 @@ from shieldwall.game.circuit.sat import Model
 from shieldwall.game.circuit.symbolic import Symbolic, call
 from shieldwall.game.circuit.terms import Site, Term
 from shieldwall.game.circuit.words import Word
+from shieldwall.game.dtypes import game_mode, is_ours
 from shieldwall.game.game import Game, flatten
 from shieldwall.game.sampling import start_states
 from shieldwall.logic.ending import ENDED
@@ -35,6 +36,8 @@ class GameCircuit:
     ) -> None:
         game.freeze()
         self.game, self.circuit = game, Circuit(max_gates, solver)
+        if not is_ours(type(game)):
+            self.circuit.mode = partial(game_mode, game)
         # JAX traces a function again unless it is the very same object.
         self._wrappers: dict[Callable[..., Any], Callable[..., Any]] = {}
         self._places: dict[str, tuple[int, int]] = {}
@@ -71,6 +74,11 @@ class GameCircuit:
             chance = jax.tree.map(self._unknown_outcome, *bounds)
             possible = state.apply(game.possible_chance, actions, chance).literal()
         else:
+            if game.overrides_rule("sample_chance") and not game.overrides_rule("chances"):
+                raise LimitError(
+                    "The game draws with its own sample_chance, and does not say what it can draw. "
+                    "List the outcomes in chances, or describe them with chance_bounds."
+                )
             if (count := game.chance_count()) > MAX_LISTED:
                 raise LimitError(
                     f"The game has {count:,} outcomes of chance, and at most {MAX_LISTED:,} can be "
@@ -92,7 +100,8 @@ class GameCircuit:
             return self.game.chance_bounds()
 
     def _unknown_outcome(self, low: Any, high: Any) -> Symbolic:
-        dtype = jax.dtypes.canonicalize_dtype(np.asarray(low).dtype)
+        with self.circuit.mode():
+            dtype = jax.dtypes.canonicalize_dtype(np.asarray(low).dtype)
         if np.dtype(dtype).kind not in "biu":
             raise InputError(f"chance_bounds holds only integers and booleans, not {dtype}.")
         return Symbolic.fresh(self.circuit, low, high, dtype)

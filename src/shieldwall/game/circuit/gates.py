@@ -5,6 +5,7 @@ A literal is an int: `2n` is node `n`, and `literal ^ 1` is its negation. Every 
 """
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ class Circuit:
         resting: The input nodes that are true in one assignment that satisfies every domain.
         solver: The name of the SAT solver for questions about this circuit.
         side_solver: Where `sat.impossible` keeps its solver.
+        mode: The context in which JAX traces and computes for it, whenever that is.
     """
 
     def __init__(self, max_gates: int = MAX_GATES, solver: str = "cadical") -> None:
@@ -35,6 +37,7 @@ class Circuit:
         self.domains: dict[int, int] = {}
         self.resting: set[int] = set()
         self.side_solver: Any = None
+        self.mode: Callable[[], AbstractContextManager[Any]] = nullcontext
         self._known: dict[tuple[int, int, int], int] = {}
 
     def __len__(self) -> int:

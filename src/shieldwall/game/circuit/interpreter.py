@@ -112,7 +112,7 @@ class Run:
         ruled = name in PRIMITIVES and not odd
         quick = ruled and (size <= _SMALL or name in (*MOVES, "gather", "dynamic_slice"))
         if constant and not quick and _determined(name, dtypes, made):
-            with jax.ensure_compile_time_eval():
+            with self.c.mode(), jax.ensure_compile_time_eval():
                 results = equation.primitive.bind(*operands, **options)
             return list(
                 map(_constant, results if len(made) > 1 else jax.tree.leaves(results), made)
@@ -250,7 +250,9 @@ class Run:
         """The results of a JAX function that does what the equation does."""
         _require_supported(equation.invars)
         shapes = [jax.ShapeDtypeStruct(_shape(atom), _dtype(atom)) for atom in equation.invars]
-        return Run(self.c, jax.make_jaxpr(function)(*shapes), operands, site.source).outputs()
+        with self.c.mode():
+            program = jax.make_jaxpr(function)(*shapes)
+        return Run(self.c, program, operands, site.source).outputs()
 
 
 def _shape(atom: Any) -> tuple[int, ...]:

@@ -159,15 +159,18 @@ def call(c: Circuit, function: Callable[..., Any], *arguments: Any, doing: str =
     `doing` starts the message if the function itself fails, as in "Tracing the mask function".
     """
     leaves, structure = jax.tree.flatten(arguments)
-    for i, leaf in enumerate(leaves):
-        if not isinstance(leaf, Symbolic):
-            array = np.asarray(leaf, jax.dtypes.canonicalize_dtype(np.asarray(leaf).dtype))
-            leaves[i] = Symbolic(c, array.shape, array.dtype, partial(np.asarray, array))
-        elif leaf.circuit is not c or leaf.dtype != jax.dtypes.canonicalize_dtype(leaf.dtype):
-            raise ValueError(f"An argument is of another circuit, or JAX has no {leaf.dtype}.")
-    shapes = structure.unflatten([jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves])
-    with users_code(doing or f"Tracing {getattr(function, '__name__', 'the function')}"):
-        program, returned = jax.make_jaxpr(function, return_shape=True)(*shapes)
+    with c.mode():
+        for i, leaf in enumerate(leaves):
+            if not isinstance(leaf, Symbolic):
+                array = np.asarray(leaf, jax.dtypes.canonicalize_dtype(np.asarray(leaf).dtype))
+                leaves[i] = Symbolic(c, array.shape, array.dtype, partial(np.asarray, array))
+            elif leaf.circuit is not c or leaf.dtype != jax.dtypes.canonicalize_dtype(leaf.dtype):
+                raise ValueError(f"An argument is of another circuit, or JAX has no {leaf.dtype}.")
+        shapes = structure.unflatten(
+            [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
+        )
+        with users_code(doing or f"Tracing {getattr(function, '__name__', 'the function')}"):
+            program, returned = jax.make_jaxpr(function, return_shape=True)(*shapes)
     run = Run(c, program, [leaf.array for leaf in leaves])
 
     def output(i: int, leaf: Any) -> Symbolic:
