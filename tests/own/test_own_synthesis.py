@@ -11,6 +11,7 @@ from own_games import Corridor, Tiny, lamp_game, secret_game, solve
 
 import shieldwall as sw
 from shieldwall.check.observations import check_observations
+from shieldwall.check.verdict import RefutedError
 from shieldwall.errors import InputError, NoShieldError
 from shieldwall.runtime.observations import SavedObservations
 from shieldwall.solve.returns import best_values
@@ -333,3 +334,41 @@ def test_a_forced_signal_is_explained_by_what_the_teammate_then_does():
     (explanation,) = explain_own(solve(lamp_game(wait=1)), agent="guide")
     trace = explanation.counterexample.trace
     assert trace[1].actions[0] == explanation.action and trace[-1].labels == ("bad",)
+
+
+class Blinking(Ledge):
+    """The wind shows only in when a light is on: at even times, or at odd ones."""
+
+    def observe(self, state, time):
+        return jnp.stack([state.place, (state.wind + time) % 2])[None]
+
+
+def test_a_no_says_when_it_rests_on_a_feature_that_was_not_read():
+    assert "depends on the time" in solve(Blinking(windy=True), "G(!behind)").counterexample.cause
+
+    class Clocked(Ledge):
+        def observe(self, state, time):
+            return jnp.stack([state.place, time])[None]
+
+    # Whoever remembers everything can count the steps.
+    assert "exists." in solve(Clocked(windy=True), "G(!behind)").counterexample.cause
+
+
+def test_a_no_says_when_float32_may_have_merged_whole_numbers():
+    game = sw.PythonGame(
+        agents={"walker": 2},
+        starts=[0, 1],
+        step=lambda s, a: [(1, s if a[0] == s else 2, 0)],
+        labels=lambda s: {"bad": s == 2},
+        observe=lambda s: [[2**30 + s]],
+    )
+    assert "ignores differences" in solve(game).counterexample.cause
+
+
+def test_the_checker_rejects_a_feature_that_stops_being_a_number():
+    class Failing(Ledge):
+        def observe(self, state, time):
+            return super().observe(state, time) + jnp.where(time == 3, jnp.nan, 0)
+
+    with pytest.raises(RefutedError, match="depends on the time"):
+        check_observations(sw.Task(Failing()), certified_shield(solve(Ledge()).certificate()))

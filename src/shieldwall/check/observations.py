@@ -118,9 +118,8 @@ def _observe(
     for i, table in enumerate(shield.tables):
         least, most = low[:, i, table.features], high[:, i, table.features]
         moving = least != most
-        moving[moving] = levels_of(least[moving], table.edges) != levels_of(
-            most[moving], table.edges
-        )
+        lowest, highest = (levels_of(side[moving], table.edges) for side in (least, most))
+        moving[moving] = (lowest != highest) | (lowest < 0)
         timed.append(moving)
     return first, timed
 

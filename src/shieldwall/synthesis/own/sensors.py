@@ -28,8 +28,8 @@ class Sensor:
         features: int32 [read]: the places in its observation that can be read.
         edges: The intervals around the numbers that it sees, for `levels_of`.
         levels: int32 [states, read].
-        unread: The features that vary from state to state, but cannot be read.
-        blurred: Whether numbers that differ share a level.
+        unread: The features that at some time vary from state to state, but cannot be read.
+        blurred: Whether numbers that differ may share a level.
         width: The length of the whole observation.
     """
 
@@ -46,16 +46,15 @@ def sensors_of(game: Game[Any], states: np.ndarray) -> list[Sensor]:
     if (table := listed_observations(game)) is not None:
         table = table[states[:, 0]]
         low = high = np.broadcast_to(table, (len(states), len(game.agents), table.shape[2]))
+        varying = (low != low[0]).any(axis=0)
     else:
         with compiling(), on_cpu(), users_code("Observing the game's states"):
-            low, high = _range_over_time(game, states.astype(np.int32))
+            low, high, varying = _range_over_time(game, states.astype(np.int32))
     sensors = []
-    for least, most in zip(low.swapaxes(0, 1), high.swapaxes(0, 1), strict=True):
+    for least, most, varies in zip(low.swapaxes(0, 1), high.swapaxes(0, 1), varying, strict=True):
         readable = ((least == most) & (np.abs(least) < 1e38)).all(axis=0)
-        varies = ((least != least[0]) | (most != most[0])).any(axis=0)
-        if (
-            table is not None
-        ):  # trailing zeros pad a short observation, which the agent itself never sees
+        if table is not None:
+            # Trailing zeros pad a short observation, and the agent itself never sees them.
             readable &= np.logical_or.accumulate(least.any(axis=0)[::-1])[::-1]
         numbers = np.unique(least[:, readable])
         edges = _intervals(numbers)
@@ -65,7 +64,8 @@ def sensors_of(game: Game[Any], states: np.ndarray) -> list[Sensor]:
                 edges=edges,
                 levels=levels_of(numbers, edges)[np.searchsorted(numbers, least[:, readable])],
                 unread=np.flatnonzero(varies & ~readable).tolist(),
-                blurred=len(edges) < 2 * len(numbers),
+                # From 2^24 on, the cast to float32 merges even whole numbers.
+                blurred=len(edges) < 2 * len(numbers) or bool((np.abs(numbers) >= 2**24).any()),
                 width=len(readable),
             )
         )
@@ -81,8 +81,11 @@ def _intervals(numbers: np.ndarray) -> np.ndarray:
     return np.column_stack([begin[first], end[last]]).ravel()
 
 
-def _range_over_time(game: Game[Any], states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's least and greatest value within the time limit: [states, agents, features]."""
+def _range_over_time(game: Game[Any], states: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each feature's least and greatest value within the time limit, [states, agents, features].
+
+    Then bool [agents, features]: whether at some one time it differs between two states.
+    """
 
     def observe(vector: Any, time: Any) -> Any:
         return jnp.asarray(game.observe(game.unflatten(vector), time), jnp.float32)
@@ -103,12 +106,16 @@ def _range_over_time(game: Game[Any], states: np.ndarray) -> tuple[np.ndarray, n
     def extremes(batch: Any) -> Any:
         def widen(time: Any, known: Any) -> Any:
             seen = jax.vmap(observe, (0, None))(batch, time.astype(jnp.int32))
-            return jnp.minimum(known[0], seen), jnp.maximum(known[1], seen)
+            varies = (seen != seen[:1]).any(axis=0)
+            return jnp.minimum(known[0], seen), jnp.maximum(known[1], seen), known[2] | varies
 
-        endless = jnp.full((_BATCH, *shape), jnp.inf, jnp.float32)
-        return jax.lax.fori_loop(jnp.int32(0), jnp.int32(times), widen, (endless, -endless))
+        endless = jnp.full((len(batch), *shape), jnp.inf, jnp.float32)
+        nothing = endless, -endless, jnp.zeros(shape, bool)
+        return jax.lax.fori_loop(jnp.int32(0), jnp.int32(times), widen, nothing)
 
     padded = np.pad(states, ((0, -len(states) % _BATCH), (0, 0)), mode="edge")
-    parts = [extremes(batch) for batch in padded.reshape(-1, _BATCH, states.shape[1])]
-    low, high = (np.concatenate(side)[: len(states)] for side in zip(*parts, strict=True))
-    return low, high
+    # The first state leads every batch, so that all are compared with the same one.
+    batches = np.insert(padded.reshape(-1, _BATCH, states.shape[1]), 0, states[0], axis=1)
+    *sides, varying = map(np.stack, zip(*map(extremes, batches), strict=True))
+    low, high = (side[:, 1:].reshape(len(padded), *shape)[: len(states)] for side in sides)
+    return low, high, varying.any(axis=0)
