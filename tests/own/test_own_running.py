@@ -167,6 +167,8 @@ def test_the_commands_take_the_option(command, tmp_path):
     status, printed, _ = command("certify", "railway", "--sees", "own", "--out", file, "--json")
     result = json.loads(printed)
     assert (status, result["name"], result["sees"], result["basis"]) == (0, "own", "own", "proved")
+    assert result["features"]["agent_0"] == list(range(20))
+    assert "agent_0: 0-19, agent_1: 0-19\n" in command("certify", "railway", "--sees", "own")[1]
     assert command("check", file)[0] == 0
     assert "may not play" in command("explain", "railway", "--sees", "own")[1]
     status, _, error = command("certify", "railway", "--sees", "own", "--shield", "joint")

@@ -1,3 +1,4 @@
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated
 
@@ -53,6 +54,8 @@ def certify(
                 rows += [(f"  {agent}", obligation) for agent, obligation in value.items()]
             elif key == "assumptions":
                 rows += [("assumes", sentence) for sentence in value]
+            elif key == "features":
+                rows.append((key, {agent: _ranges(read) for agent, read in value.items()}))
             elif key == "rule":
                 rows += [("" if k else key, line) for k, line in enumerate(value)]
             elif value is not None and key != "warnings":
@@ -64,3 +67,10 @@ def certify(
             print(f"\n{why}")
     if why is not None:
         raise Exit(1)
+
+
+def _ranges(numbers: list[int]) -> str:
+    """Rising numbers, as in "0-3 7"."""
+    runs = (list(run) for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    ends = ((run[0][1], run[-1][1]) for run in runs)
+    return " ".join(f"{low}-{high}" if low < high else str(low) for low, high in ends) or "none"
