@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache
@@ -14,19 +14,20 @@ from numba.core.serialize import dumps
 from shieldwall.errors import InputError
 from shieldwall.files import replacing
 
-F = TypeVar("F", bound=Callable[..., Any])
+# numba compiles a kernel for whichever widths of integer it is given, whatever its signature says.
+Kernel = Callable[..., Any]
 
 
-def kernel(**options: Any) -> Callable[[F], F]:
+def kernel(**options: Any) -> Callable[[Kernel], Kernel]:
     """As `numba.njit(cache=True, **options)`, but a damaged or unwritable cache costs only time."""
 
-    def decorate(function: F) -> F:
+    def decorate(function: Kernel) -> Kernel:
         compiled = numba.njit(**options)(function)
         with suppress(RuntimeError):  # numba found no folder that it may write to
             cache = FunctionCache(function)
             cache._cache_file = _SealedFiles(cache)
             compiled._cache = cache
-        return cast(F, compiled)
+        return compiled
 
     return decorate
 

@@ -27,7 +27,8 @@ def _own_device() -> Any:
     try:
         from jaxlib.xla_client import make_cpu_client
 
-        return make_cpu_client(asynchronous=False).devices()[0]
+        client: Any = make_cpu_client(asynchronous=False)
+        return client.devices()[0]
     except (ImportError, AttributeError, TypeError):
         return jax.devices("cpu")[0]
 

@@ -55,7 +55,7 @@ def risk(
         **(parameters or {}),
         **{k: v for k, v in keywords.items() if k not in vars(limits)},
     }
-    late = {} if ending is None else {"ending": ending}
+    late: dict[str, Any] = {} if ending is None else {"ending": ending}
     named = [] if agent is None else [agent] if isinstance(agent, str | int) else list(agent)
     if isinstance(task, str | Path):
         refuse_model_source(task)

@@ -44,7 +44,7 @@ def budget_values(
     most = min(limits.max_states, limits.max_edges // (_EDGES_A_BUDGET * steps))
     for time in range(steps + 1):
         going = (np.diff(first)[node] > 0) & (time < steps)
-        strayed |= time < steps and process.frontier[node].any()
+        strayed |= time < steps and bool(process.frontier[node].any())
         if time < steps and (process.frontier & ~process.violated)[node].any():
             return Values(reason=PAST_FRONTIER)
         kept = going & _likeliest(mass * going, most, _NEGLIGIBLE / 2 / steps)

@@ -134,7 +134,9 @@ def _cells(grid: _Grid, limits: Limits) -> Iterator[Cell]:
     for key in grid.vary.keys() & grid.settings.keys():
         raise InputError(f"The setting {key!r} is in both [settings] and [vary]. Keep one.")
     for task, formula, shield, algo, *varied in itertools.product(*_axes(grid)):
-        flags = {k: tuple(v) if isinstance(v, list) else v for k, v in shield if k != "name"}
+        flags: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in shield if k != "name"
+        }
         yield Cell(
             task=task.task,
             parameters=task.set,
@@ -161,7 +163,7 @@ def _fault(error: ValidationError) -> str:
         tables = {"tasks": _TaskEntry, "shields": _ShieldEntry, "grid": _Grid}
         table = tables[str(inside[-2])] if inside else _File
         place = f" in {', '.join(steps[: len(inside)])}" if inside else ""
-        return f"has a mistake{place}. {unknown('key', key, table.model_fields)}"  # type: ignore[attr-defined]
+        return f"has a mistake{place}. {unknown('key', key, table.model_fields)}"
     if fault["type"] == "missing":
         return f"lacks the key {steps[-1]!r} in {', '.join(steps[:-1])}."
     rule = "Input should be a name or a table" if fault["type"] == "model_type" else fault["msg"]

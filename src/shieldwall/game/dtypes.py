@@ -132,7 +132,8 @@ def _as_state(game: Any, state: Any) -> Any:
 def _as_chance(game: Any, drawn: Any) -> Any:
     """A drawn outcome in the types of the listed ones, if it is of their kind."""
     listed = game.chances() if game.chance_count() <= MOST_LISTED_CHANCES else None
-    if jax.tree.structure(listed) != jax.tree.structure(drawn):
+    structure: Any = jax.tree.structure(listed)
+    if structure != jax.tree.structure(drawn):
         return drawn
 
     def cast(leaf: Any, outcomes: Any) -> Any:
@@ -205,7 +206,7 @@ def whole_weights(what: str, count: int, rule: Callable[..., Any], *given: Any) 
     weights = rule(*given)
     known = not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(weights))
     weights = np.asarray(weights) if known else jnp.asarray(weights)
-    huge = weights.dtype == object and all(isinstance(w, int) for w in weights.flat)
+    huge = weights.dtype == object and all(isinstance(w, int) for w in weights.ravel())
     if weights.shape != (count,) or not (huge or weights.dtype.kind in "biu"):
         raise InputError(
             f"{what} must be {count} integers, one for each choice: [1, 4] stands for 20% and "

@@ -9,7 +9,7 @@ import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -116,7 +116,7 @@ def _results(program: ClosedJaxpr | Jaxpr, arguments: Sequence[str] | None = Non
 
     def read(atom: Any) -> str:
         if isinstance(atom, Literal):
-            return digest(np.asarray(atom.val, atom.aval.dtype))
+            return digest(np.asarray(atom.val, cast(Any, atom.aval).dtype))
         return known[atom]
 
     for equation in jaxpr.eqns:

@@ -150,8 +150,8 @@ class Reader:
                 continue
             lines = scan(pending[:end])
             lines.number[:] += self.line + 1
-            self._check_size(self.edges + np.count_nonzero(lines.kind == EDGE), "edges")
-            self._check_size(self.rows + np.count_nonzero(lines.kind == ACTION), "actions")
+            self._check_size(self.edges + int(np.count_nonzero(lines.kind == EDGE)), "edges")
+            self._check_size(self.rows + int(np.count_nonzero(lines.kind == ACTION)), "actions")
             if (odd := np.flatnonzero(lines.kind == OTHER)).size:
                 raise self._error(
                     "expected 'state NUMBER LABEL ...', 'action NAME' or "
@@ -166,7 +166,7 @@ class Reader:
             if lines.last_state:  # which may go on in the next block
                 keep = np.flatnonzero(lines.kind == STATE)[-1]
                 if keep:
-                    yield Lines(*(part[:keep] for part in lines[:4]), *lines[4:])  # type: ignore[index,arg-type]
+                    yield Lines._make([*(part[:keep] for part in lines[:4]), *lines[4:]])
                 self.line, pending = int(lines.number[keep]) - 1, pending[lines.last_state :]
 
     def _distinct(self, lines: Lines, at: np.ndarray) -> tuple[list[bytes], np.ndarray]:

@@ -23,7 +23,7 @@ class Lines(NamedTuple):
     rest: np.ndarray  # its place in `texts`; an OTHER line is there whole
     number: np.ndarray  # counted from 0
     texts: list[bytes]
-    count: int  # of all lines, blank ones too
+    total: int  # the number of all lines, blank ones too
     last_state: int  # the byte at which the last STATE line starts
 
 

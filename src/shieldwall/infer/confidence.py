@@ -84,7 +84,7 @@ def undiscovered_mass(distinct: ArrayLike, trials: ArrayLike, level: ArrayLike) 
     """
     from scipy.special import gammainccinv
 
-    seen = np.asarray(distinct, np.float64)
+    seen, level = np.asarray(distinct, np.float64), np.asarray(level)
     repeats, most = np.asarray(trials) - seen, gammainccinv(seen, level / (seen * (seen + 1)))
     bound = -np.expm1(-most / np.maximum(repeats, 1)) * (1 + _WIDEN)
     return np.where(repeats > 0, np.minimum(bound, 1.0), 1.0)

@@ -22,9 +22,8 @@ def opponent_from_play(
     require_observed(graph)
     miss_chance(confidence)
     joint_graph, nodes, team = graph.graph, graph.nodes, (*graph.graph.agents, *graph.others)
-    modelled = in_order(
-        joint_graph.agents, [agents] if isinstance(agents, str | Integral) else agents
-    )
+    named: Any = [agents] if isinstance(agents, str | Integral) else agents
+    modelled = in_order(joint_graph.agents, named)
     sizes = [joint_graph.action_counts[joint_graph.agents.index(agent)] for agent in modelled]
     reader, rng = ActionReader(modelled, sizes), np.random.default_rng(0)
     counts = np.zeros((joint_graph.state_count, *sizes), np.int64)

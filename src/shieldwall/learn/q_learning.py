@@ -36,7 +36,7 @@ class QLearner(Learner):
         controllers, features = example.percept.observations.shape
         shape = (features, 1 + example.percept.masks.shape[-1], 0.01)
         names = ("q", "cost_q") if self.constrained else ("q",)
-        return self.make_networks(key, controllers, **dict.fromkeys(names, shape))
+        return self.make_networks(key, controllers, central=False, **dict.fromkeys(names, shape))
 
     def scores(self, networks: Networks, multiplier: Array, percept: Percept) -> Array:
         scores = action_values(networks["q"], percept)

@@ -92,7 +92,9 @@ class Walker:
         ends = self.fields + np.cumsum([0, *(leaf.size for leaf in leaves)])
         vector, *parts, _ = jnp.split(row, ends)
         pairs = zip(parts, leaves, strict=True)
-        memory = structure.unflatten([x.reshape(y.shape).astype(y.dtype) for x, y in pairs])
+        memory = jax.tree.unflatten(
+            structure, [x.reshape(y.shape).astype(y.dtype) for x, y in pairs]
+        )
         before, number = game.unflatten(vector), jnp.maximum(outcome, 0)
         chance = jax.tree.map(
             lambda drawn, listed: jnp.where(outcome == DRAWN, drawn, jnp.asarray(listed)[number]),
@@ -147,7 +149,9 @@ class Walker:
             weight = weight.reshape(-1, chances).astype(np.float64)
             possible = weight > 0
             found, fresh = _numbered(after.at(possible.ravel()), numbers)
-            layers.append(fresh), targets.append(found), sizes.append(possible.sum(axis=1))
+            layers.append(fresh)
+            targets.append(found)
+            sizes.append(possible.sum(axis=1))
             shares.append((weight / weight.sum(axis=1, keepdims=True))[possible])
         game, nodes = self.game, joined(layers)
         known = not isinstance(game, ListedGame) or game.graph.probability is not None

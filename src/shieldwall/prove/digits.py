@@ -83,7 +83,8 @@ def _guess(program: Sequence[Sequence[Any]], key: int) -> list[tuple[int, int, i
         return program[line][1:]
 
     try:
-        pending, tests = [operands(operands(key, "sub")[0], "mul")[0]], []
+        pending = [operands(operands(key, "sub")[0], "mul")[0]]
+        tests: list[Sequence[int]] = []
         while pending and len(tests) < 256:
             if program[line := pending.pop()][0] == "and":
                 pending += program[line][:0:-1]

@@ -93,7 +93,7 @@ def _lasting_together(group: Sequence[Monitor], labels: Sequence[str]) -> np.nda
         possible &= moved != REJECT
         after = after * monitor.states + np.maximum(moved, 0)
     lasting = np.ones(len(after), bool)
-    while ((still := (possible & lasting[after]).any(axis=1)) != lasting).any():
+    while ((still := np.asarray((possible & lasting[after]).any(axis=1))) != lasting).any():
         lasting = still
     return np.asarray(joint.T[lasting])
 

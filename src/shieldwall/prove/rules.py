@@ -59,8 +59,8 @@ class Domain(NamedTuple):
         """The spans for a running shield, whose numbers may have been rounded in another way."""
         if self.whole:
             return self.spans
-        slack = np.maximum(np.abs(self.spans), 1) * np.float32([-_TOLERANCE, _TOLERANCE])
-        ends = np.float32([-np.inf, *self.gaps, np.inf])
+        slack = np.maximum(np.abs(self.spans), 1) * np.array([-_TOLERANCE, _TOLERANCE], np.float32)
+        ends = np.array([-np.inf, *self.gaps, np.inf], np.float32)
         spans = np.clip(self.spans + slack, ends[:-1, None], ends[1:, None])
         return spans if len(spans) <= _MAX_SPANS else np.array([[spans.min(), spans.max()]])
 

@@ -29,7 +29,8 @@ def search(system: System, runs: Runs, witness: Trace) -> None:
     results, enabled = system.step.result.words(), c.all(system.enabled)
     wired = [fault, enabled, *(bit for word in (*system.following, *results) for bit in word.bits)]
     choices = sorted(set(c.support(wired)) - set(open_bits(system.variables)))
-    variables, steps, size = system.variables, [], len(c)
+    variables, size = system.variables, len(c)
+    steps: list[tuple[list[words.Word], list[words.Word]]] = []
     while origins and len(steps) < _MAX_DEPTH and len(c) - size < _MAX_GATES:
         copies = {bit: c.input() for bit in {*choices, *open_bits(system.actions.words())}}
         here = c.substitution(copies | words.replacing(system.variables, variables))

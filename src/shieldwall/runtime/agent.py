@@ -94,7 +94,7 @@ class Agent:
     def __init__(self, saved: SavedAgent, *, seed: int | None = None) -> None:
         require_seed(seed)
         self._saved, self._rng = saved, np.random.default_rng(seed)
-        self._shield = saved.shield and AgentShield(saved.shield, observed=saved.observed)
+        self._shield = AgentShield(saved.shield, observed=saved.observed) if saved.shield else None
         self.name, self.claim = saved.name, saved.shield and saved.shield.claim
         self.reset()
 

@@ -177,8 +177,8 @@ class BudgetLayout(Layout):
         # Coarse shares leave few enough budgets to evaluate a policy exactly.
         waste = 1 / (4 * max(self.horizon or 2**20, 20))
         for table, account in zip(self.tables, memory.accounts, strict=True):
-            at = xp.maximum(memory.steps_left - 1, 0), account.node
-            at = (*at, table.action(xp.asarray(executed)))
+            left = xp.maximum(memory.steps_left - 1, 0)
+            at = left, account.node, table.action(xp.asarray(executed))
             taken = table.risks[at]
             costs = None if table.level_costs is None else table.level_costs[at]
             with xp.wide():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -72,12 +73,10 @@ class ObservationLayout(Layout):
         return SavedShield(claim, own.to_arrays())
 
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Memory:
-        return self._entered(lambda *seen: self.parts.start(*seen, xp.module), reading, xp)
+        return self._entered(partial(self.parts.start, xp=xp.module), reading, xp)
 
     def advance(self, memory: Memory, executed: Any, reading: Reading, xp: Arrays) -> Memory:
-        def enter(*seen: Any) -> Memory:
-            return self.parts.advance(memory, executed, *seen, xp.module)
-
+        enter = partial(self.parts.advance, memory, executed, xp=xp.module)
         return self._entered(enter, reading, xp)
 
     def _entered(self, enter: Any, reading: Reading, xp: Arrays) -> Memory:

@@ -117,7 +117,7 @@ class Request:
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> "Request":
         """From those of `KEYWORDS`. None means the default, but `shield=None` means no shield."""
-        given = {"shield": "none"} if keywords.get("shield", "") is None else {}
+        given: dict[str, Any] = {"shield": "none"} if keywords.get("shield", "") is None else {}
         given = {} if keywords.get("load") is not None else given
         for name, option in OPTIONS.items():
             if (value := keywords.get(option.keyword or name)) is not None:

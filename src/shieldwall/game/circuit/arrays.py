@@ -45,7 +45,8 @@ def _reshape(op: Operation, a: Array) -> Array:
 
 def _slice(op: Operation, a: Array) -> Array:
     steps = op.options["strides"] or [1] * a.ndim
-    return a[*map(slice, op.options["start_indices"], op.options["limit_indices"], steps), ...]
+    cuts: Any = map(slice, op.options["start_indices"], op.options["limit_indices"], steps)
+    return a[*cuts, ...]
 
 
 def _padded(c: Circuit, a: Array, filler: Array, amounts: Sequence[Sequence[int]]) -> Array:
@@ -222,7 +223,7 @@ def _windows(
     amounts = [(*ends, gap - 1) for ends, gap in zip(op.options["padding"], apart, strict=True)]
     a = _padded(op.c, a, filler, [(0, 0, 0)] * others + amounts)
     spans = [(size - 1) * gap + 1 for size, gap in zip(sizes, inside, strict=True)]
-    view = sliding_window_view(a, spans, tuple(range(others, a.ndim)))  # type: ignore[call-overload]
+    view: Any = sliding_window_view(a, spans, tuple(range(others, a.ndim)))
     return view[
         ..., *(slice(None, None, step) for step in (*op.options["window_strides"], *inside))
     ]

@@ -63,9 +63,7 @@ class Run:
         self.held |= zip(self.jaxpr.invars, arguments, strict=True)
 
     def _read(self, atom: Any) -> Any:
-        return (
-            _constant(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else self.held[atom]
-        )
+        return _constant(atom.val, _dtype(atom)) if isinstance(atom, Literal) else self.held[atom]
 
     def _missing(self, atoms: Iterable[Any]) -> set[Any]:
         return {atom for atom in atoms if not isinstance(atom, Literal) and atom not in self.held}
@@ -185,11 +183,12 @@ class Run:
         _require_supported(equation.outvars)
         if _shape(op.options["cond_jaxpr"].jaxpr.outvars[0]):
             return self._batched_while(op, equation, operands)
-        states, tests = [operands[tested + fixed :]], []
+        states = [operands[tested + fixed :]]
+        tests: list[int] = []
 
         def test() -> Term:
             arguments = [*operands[:tested], *states[-1]]
-            return lift(c, self._call(op.options["cond_jaxpr"], arguments, op.site)[0])[()]
+            return lift(c, self._call(op.options["cond_jaxpr"], arguments, op.site)[0]).item()
 
         def trip(running: int, ask_at: int, hard: int, goes_on: Word) -> Any:
             running, trips = c.both(running, scalars.truth(goes_on)), len(tests)
@@ -217,7 +216,7 @@ class Run:
             return result
 
         def element(k: int, at: tuple[int, ...], _: bool) -> Term:
-            return op.term(first_to_fail, *(lift(c, state[k][*at, ...])[()] for state in states))
+            return op.term(first_to_fail, *(lift(c, state[k][*at, ...]).item() for state in states))
 
         loop = op.term(partial(trip, TRUE, 0, 0), test())
         return [
@@ -289,7 +288,7 @@ def _settled(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """A result of constants as numbers again, if nothing is lost by that."""
     if array.dtype != object:
         return array
-    numbers = []
+    numbers: list[Any] = []
     for term in array.flat:
         try:
             value = term.force()

@@ -58,7 +58,9 @@ class Symbolic:
         least, most = np.broadcast_arrays(low, high)
         for bound in (least, most):
             if (bound.astype(dtype) != bound).any() or (bound % 1).any() or (least > most).any():
-                raise InputError(f"{low} to {high} is no range of whole {np.dtype(dtype)} values.")
+                raise InputError(
+                    f"{low!s} to {high!s} is no range of whole {np.dtype(dtype)} values."
+                )
         unknowns = map(partial(words.fresh, c), least.ravel().tolist(), most.ravel().tolist())
         values = [reals.from_word(c, a) if np.dtype(dtype).kind == "f" else a for a in unknowns]
         return cls.of(c, values, least.shape, dtype)
@@ -166,8 +168,8 @@ def call(c: Circuit, function: Callable[..., Any], *arguments: Any, doing: str =
                 leaves[i] = Symbolic(c, array.shape, array.dtype, partial(np.asarray, array))
             elif leaf.circuit is not c or leaf.dtype != jax.dtypes.canonicalize_dtype(leaf.dtype):
                 raise ValueError(f"An argument is of another circuit, or JAX has no {leaf.dtype}.")
-        shapes = structure.unflatten(
-            [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
+        shapes = jax.tree.unflatten(
+            structure, [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
         )
         with users_code(doing or f"Tracing {getattr(function, '__name__', 'the function')}"):
             program, returned = jax.make_jaxpr(function, return_shape=True)(*shapes)
@@ -182,4 +184,4 @@ def call(c: Circuit, function: Callable[..., Any], *arguments: Any, doing: str =
         return Symbolic(c, leaf.shape, leaf.dtype, make)
 
     outputs, structure = jax.tree.flatten(returned)
-    return structure.unflatten([output(i, leaf) for i, leaf in enumerate(outputs)])
+    return jax.tree.unflatten(structure, [output(i, leaf) for i, leaf in enumerate(outputs)])

@@ -37,7 +37,7 @@ def row_bits(keys: Sequence[Word], rows: np.ndarray) -> tuple[list[int], np.ndar
     for column, (k, i) in enumerate(places):
         matrix[:, column] = rows[:, k].astype(np.int64) >> i & 1
     fits = ((rows >= [key.low for key in keys]) & (rows <= [key.high for key in keys])).all(axis=1)
-    return [keys[k].bits[i] for k, i in places], matrix, fits
+    return [keys[k].bits[i] for k, i in places], matrix, np.asarray(fits)
 
 
 def _diagrams(

@@ -296,7 +296,7 @@ def assign(words: Sequence[Word], values: np.ndarray) -> dict[int, np.ndarray]:
 
 def replacing(old: Sequence[Word], new: Sequence[Word]) -> dict[int, int]:
     """For `Circuit.substitute`: what puts the words `new` in the place of the fresh words `old`."""
-    replacements = {}
+    replacements: dict[int, int] = {}
     for a, b in zip(old, new, strict=True):
         if b.low < a.low or b.high > a.high:
             raise ValueError(f"A word in {b[1:]} cannot replace one in {a[1:]}.")

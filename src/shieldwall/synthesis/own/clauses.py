@@ -3,7 +3,7 @@
 from itertools import combinations
 
 import numpy as np
-from pysat.solvers import Minisat22  # type: ignore[import-untyped]
+from pysat.solvers import Minisat22
 
 from shieldwall.errors import LimitError
 from shieldwall.synthesis.own.pomdp import DecPomdp, spans

@@ -118,4 +118,4 @@ def _range_over_time(game: Game[Any], states: np.ndarray) -> tuple[np.ndarray, .
     batches = np.insert(padded.reshape(-1, _BATCH, states.shape[1]), 0, states[0], axis=1)
     *sides, varying = map(np.stack, zip(*map(extremes, batches), strict=True))
     low, high = (side[:, 1:].reshape(len(padded), *shape)[: len(states)] for side in sides)
-    return low, high, varying.any(axis=0)
+    return low, high, np.asarray(varying.any(axis=0))

@@ -256,4 +256,6 @@ def _cheapest(
         # Work is limited in nodes, not in seconds, so that every machine finds the same bans.
         options={"node_limit": _MAX_NODES, "mip_rel_gap": 0.02},
     )
-    return None if result.x is None else [bans[k] for k in np.flatnonzero(result.x[:count] > 0.5)]
+    if result.x is None:
+        return None
+    return [bans[k] for k in np.flatnonzero(result.x[:count] > 0.5).tolist()]

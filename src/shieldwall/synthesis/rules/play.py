@@ -55,9 +55,8 @@ class Play:
         self.rng = np.random.default_rng(0)
         self._names = list(dict.fromkeys(name for each in monitors for name in each.labels))
         self._places = [list(map(self._names.index, each.labels)) for each in monitors]
-        self._starts, self._chances, self._steps, self._looks = map(
-            self._batched, (self._start, self._chance, self._step, self._look)
-        )
+        self._starts, self._chances = self._batched(self._start), self._batched(self._chance)
+        self._steps, self._looks = self._batched(self._step), self._batched(self._look)
         self._reads = self._batched(lambda vector: self._facts(game.unflatten(vector)))
 
     def _batched(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -230,7 +229,7 @@ class Play:
 
     def _pivotal(self, moves: Moves, legal: np.ndarray) -> np.ndarray:
         """bool [moves, agents]: who alone could have made the move good. Failing that, all."""
-        guilty = np.zeros(moves.actions.shape, bool)
+        guilty: np.ndarray = np.zeros(moves.actions.shape, bool)
         for agent in range(guilty.shape[1]):
             untried = legal[:, agent] & (np.arange(self.actions) != moves.actions[:, agent, None])
             while len(busy := np.flatnonzero(untried.any(axis=1) & ~guilty[:, agent])):

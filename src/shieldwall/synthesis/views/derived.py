@@ -347,7 +347,7 @@ class Derivation:
         return seen, set() if settled else {False, True}
 
     @cached_property
-    def _moves(self) -> dict[str, np.ndarray]:
+    def _moves(self) -> dict[str, Any]:
         """The graph's arrays. It offers an action only where it is sure to be available."""
         unknowns, relation, steps = self.unknowns, self.relation, self.steps
         count, joint = len(steps.states), joint_actions(relation.counts)
@@ -402,7 +402,7 @@ class Derivation:
                 start_weights=np.full(len(steps.starts), 1 / len(steps.starts)),
                 **self._moves,
             )
-        filled = {
+        filled: dict[str, Any] = {
             "agents": agents,
             "labels": {label: label for label in ways},
             "understates": [label for label, way in ways.items() if way is False],

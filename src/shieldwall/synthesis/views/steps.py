@@ -5,7 +5,7 @@ that showed others, and a SAT solver finds the rest and shows that none is left.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -165,7 +165,7 @@ class Relation:
         return found.steps()
 
 
-def rows_in(unknowns: Unknowns, variables: Sequence[int] | set[int]) -> int:
+def rows_in(unknowns: Unknowns, variables: Iterable[int]) -> int:
     return math.prod(unknowns.words[v].high + 1 - unknowns.words[v].low for v in variables)
 
 
@@ -244,9 +244,12 @@ class _Search:
             read = [numbers[place] for place in places]
             return cache(lambda code: matches(c, read, relation.decoded(code)[0, places].tolist()))
 
-        action = cache(lambda joint: matches(c, relation.actions, np.unravel_index(joint, counts)))
+        def action(joint: Any) -> int:
+            return matches(c, relation.actions, map(int, np.unravel_index(joint, counts)))
+
         every = np.arange(len(relation.after))
-        self.tests = state(relation.before, relation.present), action, state(relation.after, every)
+        before, after = state(relation.before, relation.present), state(relation.after, every)
+        self.tests: tuple[Callable[[Any], int], ...] = before, cache(action), after
 
     def steps(self) -> Steps:
         seeds = self.found.starts
@@ -284,7 +287,8 @@ class _Search:
 
     def _missing(self) -> np.ndarray:
         """Rows that make steps which are not known yet; none only if all are known."""
-        relation, rows = self.relation, []
+        relation = self.relation
+        rows: list[list[int]] = []
         c, numbers = relation.unknowns.circuit, relation.unknowns.words
         reached = np.unique(relation.kind(relation.code(self.found.steps().states))).tolist()
         waiting = [code for code in reached if code not in self.closed]

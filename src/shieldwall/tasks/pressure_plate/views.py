@@ -59,5 +59,5 @@ def runner_on_floor(game: PressurePlate, state: State) -> Array:
     for cell in game.layout.walls:
         floor[cell] = False
     pieces = ndimage.label(floor)[0]
-    cells = np.argwhere(pieces == pieces[game.layout.starts[-1]]).tolist()
+    cells = [(x, y) for x, y in np.argwhere(pieces == pieces[game.layout.starts[-1]]).tolist()]
     return on(state.x[-1], state.y[-1], *cells)
