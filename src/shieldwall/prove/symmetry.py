@@ -16,6 +16,7 @@ class _Refuted(NamedTuple):
     unknowns: Sequence[Word]
     fault: int
     core: list[int]
+    size: int
 
 
 class Twins:
@@ -32,7 +33,8 @@ class Twins:
     def add(self, unknowns: Sequence[Word], fault: int, core: list[int]) -> None:
         """`fault`, which reads the fresh words `unknowns`, has no model in which `core` holds."""
         known = self._refuted[_kind(unknowns)]
-        known[:] = [_Refuted(unknowns, fault, core), *known[: _KEPT - 1]]
+        size = len(self._circuit.cone(fault))
+        known[:] = [_Refuted(unknowns, fault, core, size), *known[: _KEPT - 1]]
 
     def core(
         self, unknowns: Sequence[Word], fault: int, granted: Callable[[int], bool]
@@ -41,7 +43,11 @@ class Twins:
         known = self._refuted[kind := _kind(unknowns)]
         if self._misses[kind] > _PATIENCE:
             return None
+        size = len(self._circuit.cone(fault))
         for place, twin in enumerate(known):
+            # Twins have equally many gates, and counting is far cheaper than substituting.
+            if twin.size != size:
+                continue
             renamed = self._circuit.substitution(words.replacing(twin.unknowns, unknowns))
             if renamed(twin.fault) == fault and all(
                 map(granted, core := renamed(twin.core).tolist())
