@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from shieldwall.game.dtypes import written
 from shieldwall.game.game import Game, Labels
 from shieldwall.tasks.parameters import MAX_REWARD, MAX_STEPS, agent_names, within
 from shieldwall.tasks.pressure_plate import drawing
@@ -179,9 +180,20 @@ def _move_in_turn(here: list[Array], wanted: list[Array], order: Array) -> list[
         free = ~any_of(cell == target for cell in cells)
         return [jnp.where(free & (mover == i), target, cell) for i, cell in enumerate(cells)], None
 
-    if len(here) > 3:
-        # XLA would fuse unrolled turns into code whose work grows exponentially with the team.
+    def noted(moved: list[Array], mover: Array) -> tuple[list[Array], None]:
+        target = wanted[0]
+        for i, cell in enumerate(wanted[1:], 1):
+            target = jnp.where(mover == i, cell, target)
+        free = ~any_of(cell == target for cell in map(jnp.where, moved, wanted, here))
+        return [own | free & (mover == i) for i, own in enumerate(moved)], None
+
+    # Past three, XLA would fuse unrolled turns into code whose work grows exponentially.
+    if len(here) <= 3:
+        for i in range(len(here)):
+            here, _ = turn(here, order[i])
+        return here
+    if written.get():  # The first run folders hold a hash of this program.
         return jax.lax.scan(turn, here, order)[0]
-    for i in range(len(here)):
-        here, _ = turn(here, order[i])
-    return here
+    # Noting only who has moved shows a prover at once that an agent ends in one of two cells.
+    moved = jax.lax.scan(noted, [jnp.zeros((), bool)] * len(here), order)[0]
+    return list(map(jnp.where, moved, wanted, here))
