@@ -2,16 +2,20 @@
 
     python benchmarks/proofs.py [tasks] [plate] [ring]
 
-Times are CPU seconds: to derive and solve the views, to prove them by CaDiCaL as `certify` does,
-and to prove them again by Glucose as `check` does.
+Times are CPU seconds. `tasks` gives those of `certify` and of `check`, and the process's peak
+memory so far. The others give those to derive and solve the views, to prove them by CaDiCaL as
+`certify` does, and to prove them again by Glucose as `check` does.
 """
 
+import resource
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 
+import shieldwall as sw
 from shieldwall.prove.views import prove_views, recheck_views
 from shieldwall.spec.request import Request
 from shieldwall.spec.spec import Spec
@@ -20,14 +24,13 @@ from shieldwall.synthesis.views.choice import compose
 from shieldwall.tasks.pressure_plate import task_of
 from shieldwall.tasks.pressure_plate.game import PressurePlate
 from shieldwall.tasks.pressure_plate.layout import corridor
-from shieldwall.tasks.registry import load_task
 
 WIDE = {"cars": 10, "min_speed": -10, "max_speed": 20, "max_gap": 200, "start_gap": 50}
 
 
-def measure(title, task, formula=None):
+def measure(title, task):
     began = time.process_time()
-    saved = certified_shield(compose(Spec(task, Request(formula=formula))).certificate)
+    saved = certified_shield(compose(Spec(task, Request())).certificate)
     solving, began = time.process_time() - began, time.process_time()
     proof = prove_views(task.game, saved, hint=task.invariant)
     proving = time.process_time() - began
@@ -35,16 +38,34 @@ def measure(title, task, formula=None):
         proof = recheck_views(task.game, saved, proof.invariant)
     checking = time.process_time() - began - proving
     seconds = f"{solving:6.1f} {proving:6.1f} {checking:6.1f}"
-    print(f"{title:44} {seconds}  {proof.reason or 'proved'}", flush=True)
+    print(f"{title:20} {seconds}  {proof.reason or 'proved'}", flush=True)
     return solving, proving, solving + proving
 
 
+def certify_and_check(title, task, formula=None):
+    with tempfile.TemporaryDirectory() as folder:
+        path, began = Path(folder) / "shield.npz", time.process_time()
+        certificate = sw.certify(task, formula=formula)
+        certificate.save(path)
+        certifying, began = time.process_time() - began, time.process_time()
+        verdict = sw.check_shield(path)
+        checking = time.process_time() - began
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(
+        f"{title:44} {certifying:6.1f} {certificate.basis} {checking:6.1f} "
+        f"{verdict.basis or verdict.reason} "
+        f"{peak / (2**20 if sys.platform == 'darwin' else 2**10):6.0f} MB",
+        *certificate.warnings,
+        flush=True,
+    )
+
+
 def tasks():
-    for layout in ("linear-4", "linear-5", "linear-6"):
-        task = load_task("pressure-plate", {"layout": layout})
-        for formula in task.formulas:
-            measure(f"{layout} {formula}", task, formula)
-    measure("ten cars", load_task("car-platoon", WIDE))
+    certify_and_check("ten cars", sw.load_task("car-platoon", **WIDE))
+    for layout in ("linear-6", "linear-5", "linear-4"):
+        for formula in sw.load_task("pressure-plate", layout=layout).formulas:
+            task = sw.load_task("pressure-plate", layout=layout)
+            certify_and_check(f"{layout} {formula}", task, formula)
 
 
 def growth(make, sizes):
