@@ -62,14 +62,13 @@ class Yard(Game):
 
 
 class AnyOrder(PressurePlate):
-    def chance_bounds(self):
-        return np.zeros(len(self.agents), int), np.full(len(self.agents), len(self.agents) - 1)
-
-    def possible_chance(self, state, actions, chance):
-        return (chance[:, None] == jnp.arange(len(self.agents))).any(axis=0).all()
-
     def possible_start(self, state):
         return (state.y > self.layout.door_rows[0]).all()
+
+
+class ListedOrders(PressurePlate):
+    def chance_bounds(self):
+        return None
 
 
 def every_value(solver, array):
@@ -88,14 +87,17 @@ def test_the_circuit_equals_the_game(name):
     state, actions = rules.state(), rules.actions()
     before = len(c)
     step = rules.step(state, actions)
-    # The index of the outcome is the only unknown that a step adds.
+    # Where outcomes are listed, the index of one is the only unknown that a step adds.
     index = [2 * node for node in range(before, len(c)) if c.gates[node] is None]
     vectors = random.integers(low, high + 1, (SAMPLES, len(low)), np.int32)
     joint = random.integers(0, game.action_counts, (SAMPLES, len(game.agents)), np.int32)
     drawn = random.integers(0, game.chance_count(), SAMPLES, np.int32)
     times = random.integers(0, game.max_steps + 1, SAMPLES, np.int32)
     inputs = state.vector.assign(vectors) | actions.assign(joint) | rules.time.assign(times)
-    inputs |= {bit: drawn >> i & 1 == 1 for i, bit in enumerate(index)}
+    if game.chance_bounds() is None:
+        inputs |= {bit: drawn >> i & 1 == 1 for i, bit in enumerate(index)}
+    else:
+        inputs |= step.chance.assign(game.chances()[drawn])
 
     def truth(vector, actions, drawn, time):
         s = game.unflatten(vector)
@@ -176,7 +178,7 @@ def test_described_chance_and_starts_need_no_list():
     assert sorted(order) == list(range(12)) and game.possible_start(state)
     assert step.result.decode(model).shape == game.field_bounds[0].shape
 
-    rules = GameCircuit(PressurePlate(corridor(12)))
+    rules = GameCircuit(ListedOrders(corridor(12)))
     with pytest.raises(LimitError, match="chance_bounds"):
         rules.step(rules.state(), rules.actions())
 
