@@ -208,7 +208,7 @@ def test_an_edited_claim_of_a_shield_from_views_is_rejected():
     for claim in {"best_return": 9.0}, {"name": "joint"}, {"bound": 0.5}, {"obligations": {}}:
         assert not check_saved(task, replace(saved, claim={**saved.claim, **claim}))
     unordered = replace(saved, claim={**saved.claim, "order": []})
-    assert "not the task's" in check_saved(task, unordered).reason
+    assert "misorders" in check_saved(task, unordered).reason
     for name in "view_1_keys", "model/names":
         stray = replace(saved, arrays={**saved.arrays, name: np.zeros(1, np.int32)})
         assert name in check_saved(task, stray).reason

@@ -166,4 +166,4 @@ def test_a_state_is_read_in_the_order_of_jaxs_leaves(with_jax, monkeypatch):
     expected = [tuple(np.concatenate([*map(np.ravel, jax.tree.leaves(s))])) for s in states]
     if not with_jax:
         monkeypatch.setattr(running, "sys", type("Modules", (), {"modules": {}}))
-    assert list(map(running._flattened, states)) == expected
+    assert list(map(running.state_numbers, states)) == expected
