@@ -9,7 +9,7 @@ from plate_maps import MAPS
 import shieldwall as sw
 from shieldwall.graph.shared import graph_of
 from shieldwall.tasks.maps import map_text
-from shieldwall.tasks.pressure_plate.game import State
+from shieldwall.tasks.pressure_plate.game import State, _move_in_turn
 from shieldwall.tasks.pressure_plate.layout import MAPS as BUILT_IN
 from shieldwall.tasks.pressure_plate.layout import parse_layout
 
@@ -54,6 +54,20 @@ def test_recorded_steps(records, reference_data):
                 assert (truths[same] == truths[same][0]).all()
                 true = {game.label_names[i] for i in np.flatnonzero(truths[same][0])}
                 assert true == set(outcome["labels"])
+
+
+@pytest.mark.parametrize("agents", [3, 6])
+def test_a_crowd_moves_one_after_another(agents):
+    rng, rows = np.random.default_rng(0), (500, 1)
+    here = rng.permuted(np.tile(np.arange(8), rows), axis=1)[:, :agents]
+    order = rng.permuted(np.tile(np.arange(agents), rows), axis=1)
+    wanted = rng.integers(8, size=here.shape)
+    after = np.array(jax.jit(jax.vmap(_move_in_turn))(list(here.T), list(wanted.T), order)).T
+    for cells, targets, movers in zip(here, wanted, order, strict=True):
+        for mover in movers:
+            if targets[mover] not in cells:
+                cells[mover] = targets[mover]
+    assert (after == here).all()
 
 
 def test_the_graph_of_linear_3():
