@@ -4,8 +4,10 @@ import equinox as eqx
 import jax.numpy as jnp
 import pytest
 
+from shieldwall.errors import ShieldError
 from shieldwall.learn.trainer import Trainer
 from shieldwall.play.build import shielded_task
+from shieldwall.runtime.layouts import read_layout
 from shieldwall.spec.request import Request
 from shieldwall.tasks.pressure_plate import task
 
@@ -47,15 +49,22 @@ def test_unshielded_training_has_violations():
     assert Trainer(env, "ippo", 20_000).train(0)[1].violations.sum() > 20
 
 
-def test_the_counter_sees_through_a_broken_mask(contract):
-    # It allows everything and reports no failure.
+def test_training_stops_at_a_broken_mask(contract):
+    # It allows everything and reports no failure, so only the formula's monitor can tell.
     class Broken(type(contract.shield)):
         def allowed(self, memory, state):
-            return jnp.ones_like(self.masks[0])
+            return TASK.game.available(state)
 
-    shield = Broken(**{name: getattr(contract.shield, name) for name in vars(contract.shield)})
+        def act(self, memory, state, proposed, policy, key):
+            return proposed, memory
+
+        def failed(self, memory):
+            return jnp.array(False)
+
+    shield = Broken(TASK.game, read_layout(shielded_task(TASK, Request()).saved))
     env = eqx.tree_at(lambda env: env.shield, contract, shield)
-    assert Trainer(env, "ippo", 20_000).train(0)[1].violations.sum() > 20
+    with pytest.raises(ShieldError, match="violated"):
+        Trainer(env, "ippo", 20_000).train(0)
 
 
 @pytest.mark.parametrize("library", [(USEFUL, BLOCKING), (BLOCKING, USEFUL)])

@@ -12,13 +12,15 @@ from shieldwall.api.risk import risk
 from shieldwall.errors import InputError, LimitError
 from shieldwall.files import read_archive, write_archive
 from shieldwall.game.joint_graph import FRONTIER, TERMINAL
+from shieldwall.graph.shared import graph_of
 from shieldwall.infer.opponent_model import OpponentModel, true_policy
 from shieldwall.limits import Limits
 from shieldwall.logic.monitor import Monitor
+from shieldwall.spec.spec import Spec
 from shieldwall.synthesis.risk import bundle as bundle_module
 from shieldwall.synthesis.risk import cache as cache_module
 from shieldwall.synthesis.risk.bundle import build_bundle
-from shieldwall.synthesis.risk.opponents import graph_for, model_of, read_request, tabulate
+from shieldwall.synthesis.risk.opponents import model_of, tabulate
 
 # Least risks within 20 steps and ever: from Storm for scripted opponents, and from backward
 # induction for the worst case. None did not converge there.
@@ -62,10 +64,10 @@ KNOWN = [
 def inputs(name, agent, opponent):
     """The first four arguments of `build_bundle`."""
     asked = options(agent, opponent=opponent)
-    request = read_request(task(name), asked)
-    graph = graph_for(task(name), request, asked)
-    model = model_of(graph, request, tabulate(task(name), graph, request))
-    return graph, request.formula, agent, model
+    spec = Spec(task(name), asked)
+    graph = graph_of(spec.task.game, spec.monitor, asked.limits)
+    model = model_of(graph, spec.roles, tabulate(task(name), graph, spec.roles))
+    return graph, spec.monitor.formula, agent, model
 
 
 @pytest.fixture
