@@ -2,7 +2,6 @@ import gzip
 import json
 import os
 import tempfile
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -31,10 +30,6 @@ def pytest_configure(config):
     compiled = Path(os.environ["SHIELDWALL_CACHE"]) / "jax"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(compiled))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-    # Compiling takes most of the time, and XLA's older generator is much quicker at it.
-    # Later versions do not have it, and abort on its flag.
-    if version("jaxlib").startswith("0.10."):
-        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 @pytest.fixture(scope="session")

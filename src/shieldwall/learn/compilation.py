@@ -6,11 +6,7 @@ XLA's options come and go between versions, so pass them through `xla.tuned`.
 import os
 
 # For gradient steps, where the time goes. Vectors are as wide as the processor has them.
-FOR_LEARNING = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_cpu_parallel_codegen_split_count": 1,
-    "xla_cpu_use_fusion_emitters": True,
-}
+FOR_LEARNING = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_parallel_codegen_split_count": 1}
 # For code with a game in it. XLA's older generator compiles a game's many small operations in half
 # the time. The newer one also computes a whole step again for each entry of a stacked output.
 # From JAX 0.11 there is no choice.
