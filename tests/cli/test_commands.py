@@ -180,6 +180,7 @@ def test_every_public_name_loads_and_leaves_jax_as_it_was():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
+@pytest.mark.slow
 def test_a_later_process_reads_the_graph_from_the_cache_and_rebuilds_a_damaged_one(tmp_path):
     def certify(*settings):
         run = subprocess.run(

@@ -34,6 +34,7 @@ def test_a_game_from_scratch(run):
     assert violations == 0 < interventions
 
 
+@pytest.mark.slow
 def test_the_foraging_package_never_fails_a_load(run):
     printed = run("foraging_package.py")
     assert "The model agreed" in printed
@@ -61,6 +62,7 @@ def test_a_mistake_planted_in_the_foraging_model_is_caught():
     assert not result and "the model allows" in str(result)
 
 
+@pytest.mark.slow
 def test_torchrl_learns_under_a_contract(run):
     pytest.importorskip("torchrl")
     printed = run("torchrl_ppo.py")
@@ -70,6 +72,7 @@ def test_torchrl_learns_under_a_contract(run):
     assert episodes > 50 and wrongs == [0, 0]
 
 
+@pytest.mark.slow
 def test_rware_never_has_to_cancel_a_shielded_move(run):
     printed = run("rware_package.py")
     assert "The model agreed" in printed and "proved on the model" in printed

@@ -12,6 +12,7 @@ def exceeds(env, bound):
     return binomtest(env.violations, env.episodes, bound, alternative="greater").pvalue < 1e-3
 
 
+@pytest.mark.slow
 def test_maskable_ppo_learns_within_the_bound_and_breaks_it_without_the_shield():
     pytest.importorskip("sb3_contrib")
     pytest.importorskip("torch").set_num_threads(1)

@@ -109,6 +109,7 @@ def test_the_best_return_under_a_local_shield_on_pressure_plate():
     assert unfolded(env).best_return == pytest.approx(-20.95, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_model_of_something_else_is_evaluated_as_it_was_trained():
     def step(state, actions):
         return [(0.25, "won", 8.0), (0.75, "lost", 0.0)]

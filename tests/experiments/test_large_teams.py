@@ -1,5 +1,6 @@
 """Training on views takes the profile that `certify` takes."""
 
+import pytest
 from ring import ring
 
 import shieldwall as sw
@@ -7,12 +8,14 @@ from shieldwall.experiments.plan import plan_of
 from shieldwall.spec.request import Request
 
 
+@pytest.mark.slow
 def test_a_plan_passes_over_a_default_profile_that_the_views_refuse():
     # The runner starts below a shut door, so no holder can promise it open on the next step.
     task = sw.load_task("pressure-plate", layout="linear-5")
     assert plan_of(task, Request(), "ippo", None, {}).arm == "contract:holders_stay"
 
 
+@pytest.mark.slow
 def test_training_on_views_needs_no_profile(tmp_path):
     task = ring(3)
     (run,) = sw.train(task, views=True, steps=1_000, out=tmp_path)

@@ -102,5 +102,6 @@ def test_a_cell_that_two_grids_share_runs_once(read, tmp_path):
 
 
 @pytest.mark.parametrize("path", sorted(STUDIES.glob("*.toml")), ids=lambda path: path.name)
+@pytest.mark.slow
 def test_the_studies_are_valid(path, tmp_path):
     assert jobs_of(read_sweep(path, max_runs=10_000), STUDIES, tmp_path, ())

@@ -48,6 +48,7 @@ def undisturbed(tmp_path_factory):
     return finished(out)
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_finishes_with_the_same_results(undisturbed, command, tmp_path):
     # The second grid fails in the worker, and is not in the way of the first.
     failing = '[[grid]]\n[[grid]]\nshields = "joint"\nseeds = 2\n'
@@ -83,6 +84,7 @@ def test_a_killed_sweep_finishes_with_the_same_results(undisturbed, command, tmp
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGKILL")
+@pytest.mark.slow
 def test_a_sweep_outlives_a_dask_worker_and_shares_no_disk(undisturbed, tmp_path):
     distributed = pytest.importorskip("distributed")
     home, out = tmp_path / "home", tmp_path / "out"

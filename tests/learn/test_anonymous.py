@@ -37,6 +37,7 @@ def test_the_weights_of_the_policy_do_not_depend_on_the_team(algo):
     assert shapes(2) == shapes(3)
 
 
+@pytest.mark.slow
 def test_a_team_from_one_map_runs_on_another_with_more_agents(tmp_path):
     game = sw.load_task("path-finding").game
     column = game.feature_names.index

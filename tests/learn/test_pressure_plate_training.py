@@ -27,6 +27,7 @@ def runs(env, algo, steps, seeds):
         yield metrics, trainer.evaluate(weights, seed)
 
 
+@pytest.mark.slow
 def test_ippo_reaches_the_goal_under_the_contract_with_no_violation(contract):
     good = 0
     for metrics, final in runs(contract, "ippo", 40_000, 10):
@@ -36,6 +37,7 @@ def test_ippo_reaches_the_goal_under_the_contract_with_no_violation(contract):
     assert good >= 9
 
 
+@pytest.mark.slow
 def test_iql_reaches_the_goal_under_the_contract_with_no_violation(contract):
     good = 0
     for metrics, final in runs(contract, "iql", 40_000, 5):
@@ -44,6 +46,7 @@ def test_iql_reaches_the_goal_under_the_contract_with_no_violation(contract):
     assert good >= 4
 
 
+@pytest.mark.slow
 def test_unshielded_training_has_violations():
     env = shielded_task(TASK, Request(shield="none")).env
     assert Trainer(env, "ippo", 20_000).train(0)[1].violations.sum() > 20
@@ -68,6 +71,7 @@ def test_training_stops_at_a_broken_mask(contract):
 
 
 @pytest.mark.parametrize("library", [(USEFUL, BLOCKING), (BLOCKING, USEFUL)])
+@pytest.mark.slow
 def test_the_selector_settles_on_the_profile_that_leaves_the_goal_open(library):
     env = shielded_task(TASK, Request(profiles=library)).env
     weights, metrics = Trainer(env, "ippo", 150_000, {"envs": 64}).train(0)

@@ -64,7 +64,10 @@ def late_violation_share(algo):
     return metrics.violations[late].sum() / metrics.episodes[late].sum()
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize(
+    "algo",
+    [pytest.param(a, marks=() if a in ("ippo", "iql") else pytest.mark.slow) for a in ALGORITHMS],
+)
 class TestEachLearner:
     def test_discounts_and_lets_an_agent_finish_early(self, algo):
         assert_worth(algo, FIRST, DISCOUNT * 100, 100)

@@ -133,6 +133,7 @@ def test_a_scripted_agent_has_no_network_and_a_terminal_start_ends_at_once():
     assert policy[1, 1] > 0.9
 
 
+@pytest.mark.slow
 def test_agents_learn_with_shared_parameters():
     env = probe_env((RISK, OPEN, LOOP))
     trainer = Trainer(env, "icpo", 5000, {**SMALL, "share_parameters": True, "cost_limit": 1})

@@ -62,6 +62,7 @@ def test_every_learners_policy_is_reproduced(algo, shared):
         np.testing.assert_allclose(found, expected[:, agent, :count], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_exported_team_plays_the_trained_policy_with_its_memory(trained):
     run, _, files = trained
     assert [path.name for path in files.values()] == ["guide.npz", "walker.npz"]

@@ -38,6 +38,7 @@ def test_no_action_need_always_be_safe():
     ]
 
 
+@pytest.mark.slow
 def test_a_no_says_whether_there_is_none():
     none = sw.certify(lane(), sees="own", formula="hit")
     assert none.counterexample.cause.startswith("No shield exists")

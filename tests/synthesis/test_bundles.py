@@ -75,7 +75,9 @@ def solves(tmp_path, monkeypatch):
     """Gives the test an empty cache, and a list that grows with each bundle solved."""
     monkeypatch.setenv("SHIELDWALL_CACHE", str(tmp_path))
     calls, real = [], bundle_module.reduce_to_risk
-    monkeypatch.setattr(bundle_module, "reduce_to_risk", lambda *a: calls.append(a) or real(*a))
+    monkeypatch.setattr(
+        bundle_module, "reduce_to_risk", lambda *a, **k: calls.append(a) or real(*a, **k)
+    )
     return calls
 
 

@@ -57,6 +57,7 @@ def test_the_same_play_is_unsafe_without_a_shield():
     assert not outcomes.intervened.any()
 
 
+@pytest.mark.slow
 def test_a_library_runs_the_profile_that_an_episode_starts_with():
     names = ["runner_stays_out", "holders_preserve_return_routes"]
     library = arm(profile=names).env
@@ -69,6 +70,7 @@ def test_a_library_runs_the_profile_that_an_episode_starts_with():
     assert play(library, jnp.int32(2)).failed.all()
 
 
+@pytest.mark.slow
 def test_a_table_without_room_for_every_memory_gives_the_same_masks():
     env, layout = arm().env, read_layout([certified_shield(sw.certify("pressure-plate"))])
     dense = layout.nodes

@@ -99,6 +99,7 @@ def test_a_profile_is_picked_that_certifies_where_the_runner_starts_at_a_shut_do
     assert names == ["contract:runner_alone", "contract:runner_alone", "contract:profile_0001"]
 
 
+@pytest.mark.slow
 def test_reckless_play_is_safe_and_a_scripted_team_gets_through():
     task = task_of("pressure-plate", layout="linear-4", max_steps=150)
     saved = certified_shield(solved(task, profiles=("runner_alone",)))
@@ -110,6 +111,7 @@ def test_reckless_play_is_safe_and_a_scripted_team_gets_through():
     assert reckless.held_back > 1000
 
 
+@pytest.mark.slow
 def test_reckless_driving_is_safe_only_under_the_shield():
     task = task_of("car-platoon", cars=4)
     shielded = from_saved(task, [certified_shield(solved(task))], Request())

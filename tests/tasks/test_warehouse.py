@@ -134,6 +134,7 @@ def play_rware(game, reward, episodes, steps):
         ),
     ],
 )
+@pytest.mark.slow
 def test_against_rware(settings, reward):
     game = load_task("warehouse", settings).game
     rows = list(play_rware(game, rware.RewardType[reward], episodes=20, steps=60))
@@ -192,6 +193,7 @@ def test_a_quota_or_inactivity_ends_the_episode():
     assert shield_summary(task, "contract")[2] == 1
 
 
+@pytest.mark.slow
 def test_the_whole_default_instance():
     task = load_task("warehouse", {"max_steps": 60})
     graph = graph_of(task.game)
