@@ -19,6 +19,8 @@ SPAWN_INSTEAD = (
     "JAX's threads do not survive a fork, so the worker would hang. Start workers with 'spawn', "
     "as in AsyncVectorEnv(..., context='spawn') or multiprocessing.set_start_method('spawn')."
 )
+# On a CPU the default generator becomes a loop at every draw, which is slow to compile and to run.
+_GENERATOR = "philox4x32"
 _FORKED_WITHOUT_EXEC = 0x40  # among a Linux process's flags
 
 
@@ -62,6 +64,15 @@ def constants_compiled_in() -> AbstractContextManager[Any]:
     """Newer versions of JAX make arguments of all but tiny constants, and each slows a call."""
     setting = getattr(sys.modules.get("jax._src.config"), "embedded_constants_max_bytes", None)
     return setting(-1) if callable(setting) else nullcontext()
+
+
+def generator() -> str:
+    """The quickest random generator that this version has. Either takes a key of two words."""
+    try:
+        jax.eval_shape(lambda: jax.random.key(0, impl=_GENERATOR))
+    except ValueError:
+        return "threefry2x32"
+    return _GENERATOR
 
 
 def supported(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -44,7 +44,8 @@ def test_without_the_marks_a_program_still_runs_but_not_after_a_fork(monkeypatch
 
 
 def test_without_philox_another_generator_draws(monkeypatch):
-    monkeypatch.setattr(packed, "_GENERATOR", "absent")
+    monkeypatch.setattr(xla, "_GENERATOR", "absent")
+    assert Trainer(probe_env(), "ippo", 4, {**SMALL, "hidden": [3]}).train(0)[1].steps.sum() == 4
     one, other = (packed._key(jnp.array([0, seed], jnp.int32)) for seed in (1, 2))
     assert jax.random.uniform(one) != jax.random.uniform(other)
 

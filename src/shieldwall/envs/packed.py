@@ -12,12 +12,10 @@ from jaxtyping import Array
 
 from shieldwall.envs.latency import low_latency, resident
 from shieldwall.play.episode import Episode, ShieldedGame
-from shieldwall.xla import on_cpu
+from shieldwall.xla import generator, on_cpu
 
 # Each argument costs about a microsecond a call, so a table up to this size is compiled in.
 _CONSTANT_BYTES = 2**20
-# On single draws Philox is quicker than JAX's default generator, to run and to compile.
-_GENERATOR = "philox4x32"
 _BYTE, _WORD, _FLOAT = np.dtype(np.int8), np.dtype(np.int32), np.dtype(np.float32)
 
 
@@ -207,7 +205,4 @@ def _as_bytes(flags: Array) -> Array:
 
 
 def _key(words: Array) -> Array:
-    try:
-        return jax.random.wrap_key_data(words.view(jnp.uint32), impl=_GENERATOR)
-    except ValueError:  # this version of JAX lacks it
-        return jax.random.wrap_key_data(words.view(jnp.uint32), impl="threefry2x32")
+    return jax.random.wrap_key_data(words.view(jnp.uint32), impl=generator())

@@ -28,9 +28,7 @@ from shieldwall.learn.rollout import (
 from shieldwall.learn.scales import Scales, start_scales
 from shieldwall.learn.settings import Settings
 from shieldwall.play.episode import ShieldedGame
-
-# The default generator becomes a loop at every draw on a CPU, which is slow to compile and to run.
-_GENERATOR = "philox4x32"
+from shieldwall.xla import generator
 
 _TRACED = [entry.name for entry in fields(Settings) if entry.type is float]
 jax.tree_util.register_dataclass(
@@ -187,8 +185,8 @@ def learn(
 
 
 def _key(seed: Array, stream: int) -> Array:
-    return jax.random.fold_in(jax.random.key(seed, impl=_GENERATOR), stream)
+    return jax.random.fold_in(jax.random.key(seed, impl=generator()), stream)
 
 
 def _folded(key_data: Array, number: Array) -> Array:
-    return jax.random.fold_in(jax.random.wrap_key_data(key_data, impl=_GENERATOR), number)
+    return jax.random.fold_in(jax.random.wrap_key_data(key_data, impl=generator()), number)
