@@ -205,4 +205,6 @@ def test_every_supported_primitive_is_exercised():
     used = set()
     for name, (_, dtype, _) in PROGRAMS.items():
         used.update(names(jax.make_jaxpr(jitted(name))(*np.zeros((2, SIZE), dtype)).jaxpr))
-    assert sorted(PRIMITIVES - used) == []
+    # In JAX 0.10.0 these two are not primitives yet.
+    absent = {"stack", "unstack"} if jax.__version__ == "0.10.0" else set()
+    assert sorted(PRIMITIVES - used - absent) == []
