@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from shieldwall.check.returns import TOLERANCE, return_range
+from shieldwall.check.returns import check_best_return, return_range
 from shieldwall.check.steps import judge_of, row_keys, spans
 from shieldwall.check.verdict import RefutedError, Verdict, require
 from shieldwall.errors import LimitError, users_code
@@ -67,17 +67,7 @@ def check_observations(task: Task, saved: SavedShield, limits: Limits = DEFAULT_
         )
     reason = f"No play that the agents' own masks allow violates {texts[0]}."
     if (claimed := claim["best_return"]) is not None:
-        if (ends := play.best_return()) is None:
-            raise RefutedError("It states a best return, and the game has no returns.")
-        low, high = ends
-        slack = TOLERANCE * (1 + min(abs(low), abs(high)))
-        figure = f"{low:.7g}" if high - low <= slack else f"between {low:.7g} and {high:.7g}"
-        require(
-            low - slack <= claimed <= high + slack,
-            f"It states the best return {claimed}, but under these rules that is {figure}.",
-        )
-        if high - low > slack:
-            reason += f" Its best return was only checked to lie {figure}."
+        reason += check_best_return(claimed, play.best_return())
     return Verdict(True, graph.basis, reason)
 
 

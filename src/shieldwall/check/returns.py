@@ -3,6 +3,7 @@
 import numpy as np
 
 from shieldwall.check.steps import spans
+from shieldwall.check.verdict import RefutedError, require
 from shieldwall.game.joint_graph import JointGraph
 
 # Rewards are float32, and so the same game gives returns that differ by a little.
@@ -42,3 +43,17 @@ def return_range(
         if high - low <= TOLERANCE / 10 or graph.max_steps - left >= sweeps:
             break
     return float(low), float(high)
+
+
+def check_best_return(claimed: float, ends: tuple[float, float] | None) -> str:
+    """Refutes a claim outside `ends`. Returns a caveat for the verdict if they lie far apart."""
+    if ends is None:
+        raise RefutedError("It states a best return, and the game has no returns.")
+    low, high = ends
+    slack = TOLERANCE * (1 + min(abs(low), abs(high)))
+    figure = f"{low:.7g}" if high - low <= slack else f"between {low:.7g} and {high:.7g}"
+    require(
+        low - slack <= claimed <= high + slack,
+        f"It states the best return {claimed}, but under these rules that is {figure}.",
+    )
+    return f" Its best return was only checked to lie {figure}." if high - low > slack else ""

@@ -10,7 +10,7 @@ from copy import copy
 import numpy as np
 
 from shieldwall.check.alone import keeps_alone
-from shieldwall.check.returns import TOLERANCE, return_range
+from shieldwall.check.returns import check_best_return, return_range
 from shieldwall.check.steps import Judge, judge_of, row_keys, spans
 from shieldwall.check.verdict import RefutedError, Verdict, require
 from shieldwall.game.joint_graph import FRONTIER, TERMINAL, JointGraph
@@ -50,18 +50,7 @@ def check_table(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS)
             )
     reason = f"No play that the masks allow violates {texts[0]}."
     if (claimed := claim["best_return"]) is not None:
-        ends = play.best_return(met)
-        if ends is None:
-            raise RefutedError("It states a best return, and the game has no returns.")
-        low, high = ends
-        slack = TOLERANCE * (1 + min(abs(low), abs(high)))
-        figure = f"{low:.7g}" if high - low <= slack else f"between {low:.7g} and {high:.7g}"
-        require(
-            low - slack <= claimed <= high + slack,
-            f"It states the best return {claimed}, but under these rules that is {figure}.",
-        )
-        if high - low > slack:
-            reason += f" Its best return was only checked to lie {figure}."
+        reason += check_best_return(claimed, play.best_return(met))
     return Verdict(True, graph.basis, reason)
 
 
