@@ -4,10 +4,7 @@ python benchmarks/certify.py [--warehouse]
 """
 
 import argparse
-import os
-import subprocess
-import sys
-import tempfile
+import resource
 import time
 from dataclasses import replace
 from statistics import median
@@ -19,38 +16,6 @@ def timed(work):
     began = time.process_time()
     result = work()
     return time.process_time() - began, result
-
-
-def process_cost(*arguments, cache):
-    """The CPU-seconds and peak megabytes of a whole Python process."""
-    child = subprocess.Popen(
-        [sys.executable, *arguments],
-        env={**os.environ, "SHIELDWALL_CACHE": cache, "NUMBA_CACHE_DIR": cache},
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
-    _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0, arguments
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-
-
-def whole_processes(warehouse):
-    with tempfile.TemporaryDirectory() as cache:
-        certify = "-m", "shieldwall", "certify"
-        seconds, peak = process_cost(*certify, "pressure-plate", cache=cache)
-        print(f"certify as a process, cold caches: {seconds:.1f} s, {peak:.0f} MB")
-        pairs = [
-            (
-                process_cost("-c", "import jax, numba", cache=cache),
-                process_cost(*certify, "pressure-plate", cache=cache),
-            )
-            for _ in range(7)
-        ]
-        ratio = median(ours[0] / bare[0] for bare, ours in pairs)
-        seconds, peak = sorted(ours for _, ours in pairs)[3]
-        print(f"  warm: {seconds:.2f} s, {peak:.0f} MB, {ratio:.2f} x importing JAX and numba")
-        if warehouse:
-            print(f"  warehouse: {process_cost(*certify, 'warehouse', cache=cache)[1]:.0f} MB")
 
 
 def forget_monitors():
@@ -110,14 +75,12 @@ def in_process(warehouse):
         exploring, solving, edges = from_scratch(large)
         print(
             f"warehouse, {steps} steps: explore {exploring:.1f} s + certify {solving:.1f} s, "
-            f"{(exploring + solving) / edges / per_edge:.1f} x linear-3's time per edge"
+            f"{(exploring + solving) / edges / per_edge:.1f} x linear-3's time per edge, "
+            f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB"
         )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--warehouse", action="store_true", help="also the 21 million edges")
-    wanted = parser.parse_args().warehouse
-    # First, since a child's peak memory starts from its parent's.
-    whole_processes(wanted)
-    in_process(wanted)
+    in_process(parser.parse_args().warehouse)
