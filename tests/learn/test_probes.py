@@ -113,3 +113,16 @@ class TestEachLearner:
         # Episodes last 2, 3, 2, 1 and 1 steps, and all but those of LOOP terminate.
         assert metrics.steps.sum() / metrics.episodes.sum() == pytest.approx(9 / 5, rel=0.02)
         assert metrics.successes.sum() / metrics.episodes.sum() == pytest.approx(4 / 5, rel=0.02)
+
+    def test_reports_its_losses_and_entropy(self, algo):
+        metrics = trained(algo)[1]
+        # A new policy is even over its masks. These are the choices of five episodes, one of each.
+        a, b = [3] * 8 + [2], [2] * 7 + [1]
+        even = np.log(a + b).sum() / (len(a) if algo == "joint-ppo" else len(a + b))
+        assert metrics.entropy[0] == pytest.approx(even, rel=0.1)
+        assert metrics.entropy[-1] < 0.95 * even
+        assert 0 < metrics.value_loss[-10:].mean() < 0.5 * metrics.value_loss[0]
+        if "ppo" in algo or algo == "icpo":
+            assert metrics.policy_loss[:10].mean() < 0 < metrics.kl[:10].mean() < 0.1
+        else:
+            assert np.isnan([metrics.policy_loss, metrics.kl]).all()

@@ -72,7 +72,8 @@ def test_a_run_resumes_bit_for_bit_from_plain_arrays(trainer):
 def test_seeds_differ_and_do_not_depend_on_their_neighbours(trainer):
     weights, metrics = trainer.train([5, 3])
     alone, own_metrics = trainer.train(3)
-    assert_same(jax.tree.map(lambda leaf: leaf[1], metrics), own_metrics)
+    for batched, single in zip(metrics, own_metrics, strict=True):
+        np.testing.assert_allclose(batched[1], single, rtol=1e-3, strict=True)
     assert (metrics.returns[0] != metrics.returns[1]).any()
     for batched, single in zip(*map(jax.tree.leaves, (weights, alone)), strict=True):
         np.testing.assert_allclose(batched[1], single, rtol=1e-3, atol=1e-3)

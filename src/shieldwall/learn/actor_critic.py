@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from shieldwall.learn import masked
 from shieldwall.learn.controllers import Percept
-from shieldwall.learn.descent import Networks, average, deal, flattened
+from shieldwall.learn.descent import Losses, Networks, average, deal, flattened
 from shieldwall.learn.learner import Experience, Learner
 from shieldwall.learn.network import Network, forward
 from shieldwall.learn.rollout import Steps, following
@@ -97,13 +97,13 @@ def value(critic: Network, percept: Percept) -> Float[Array, "*batch controllers
     return forward(critic, _critic_inputs(percept))[..., 0]
 
 
-def critic_loss(networks: Networks, batch: Batch) -> Array:
+def critic_loss(networks: Networks, batch: Batch) -> tuple[Array, Losses]:
     """Squared errors, unclipped: a clip range would have to know the size of the returns."""
     total = jnp.float32(0)
     for name, estimate in batch.estimates.items():
         errors = value(networks[name], batch.percept) - estimate.returns
         total += 0.5 * average(errors**2, estimate.counted).sum()
-    return total
+    return total, Losses(value_loss=total / batch.choices.shape[-1])
 
 
 def standardised(estimate: Estimate) -> Float[Array, "batch controllers"]:

@@ -16,7 +16,7 @@ from shieldwall.learn.actor_critic import (
     distribution,
     standardised,
 )
-from shieldwall.learn.descent import LearnerState, Networks, descend, in_epochs, untrained
+from shieldwall.learn.descent import LearnerState, Losses, Networks, descend, in_epochs, untrained
 from shieldwall.learn.learner import Experience
 from shieldwall.learn.network import Network, forward
 from shieldwall.learn.rollout import Steps
@@ -43,7 +43,9 @@ class CPO(ActorCritic):
         state = untrained(_critics(networks), Record(*[jnp.float32(0)] * 3))
         return state._replace(networks=networks)
 
-    def update(self, state: LearnerState, experience: Experience, key: Array) -> LearnerState:
+    def update(
+        self, state: LearnerState, experience: Experience, key: Array
+    ) -> tuple[LearnerState, Losses]:
         settings, metrics, old = self.settings, experience.metrics, state.memory
         kept = jnp.where(metrics.episodes > 0, _MEMORY, 1.0)
         record = Record(
@@ -57,15 +59,21 @@ class CPO(ActorCritic):
         batch, actor = self.prepare(state.networks, experience), state.networks["actor"]
         copies = len(actor[0].weight)
         by_copy = jax.tree.map(lambda x: x.reshape(len(x), copies, -1, *x.shape[2:]), batch)
-        actor = jax.vmap(partial(self.improve, excess), (0, 1))(actor, by_copy)
+        actor, gain, divergence = jax.vmap(partial(self.improve, excess), (0, 1))(actor, by_copy)
         state = state._replace(networks=_critics(state.networks), memory=record)
         minibatches = in_epochs(batch, settings)
-        state = descend(critic_loss, state, *minibatches, settings, experience.progress)
-        return state._replace(networks={"actor": actor, **state.networks})
+        state, losses = descend(critic_loss, state, *minibatches, settings, experience.progress)
+        losses = losses._replace(
+            policy_loss=-gain.sum() / batch.choices.shape[-1], kl=divergence.mean()
+        )
+        return state._replace(networks={"actor": actor, **state.networks}), losses
 
     @full_precision()
-    def improve(self, excess: Array, actor: Network, batch: Batch) -> Network:
-        """One copy of the actor after its step, given the batch of the controllers that use it."""
+    def improve(self, excess: Array, actor: Network, batch: Batch) -> tuple[Network, Array, Array]:
+        """One copy of the actor after its step, given the batch of the controllers that use it.
+
+        The step's estimated gain and its divergence come with it.
+        """
         settings, percept = self.settings, batch.percept
         start, unravel = ravel_pytree(actor)
         rewards, costs = batch.estimates["critic"], batch.estimates["cost_critic"]
@@ -100,16 +108,21 @@ class CPO(ActorCritic):
             gradients[0], gradients[1], natural[0], natural[1], excess, settings.max_kl
         )
 
-        def refused(backtracks: Array) -> Array:
+        def attempt(last: tuple[Array, ...]) -> tuple[Array, ...]:
+            backtracks = last[0] + 1
             (reward, cost), divergence = changes(start + _BACKTRACK**backtracks * step)
             # Over the limit, reward may be given up; under it, cost may rise as far as the limit.
             fine = (reward >= 0) | (excess > 0) | recovering
             fine &= (cost <= jnp.maximum(-excess, 0.0)) & (divergence <= settings.max_kl)
-            return ~fine & (backtracks < settings.backtracks)
+            return backtracks, fine, reward, divergence
 
-        backtracks = jax.lax.while_loop(refused, lambda count: count + 1, jnp.int32(0))
-        found = backtracks < settings.backtracks
-        return unravel(jnp.where(found, start + _BACKTRACK**backtracks * step, start))
+        backtracks, found, reward, divergence = jax.lax.while_loop(
+            lambda last: ~last[1] & (last[0] + 1 < settings.backtracks),
+            attempt,
+            (jnp.int32(-1), jnp.bool(False), jnp.float32(0), jnp.float32(0)),
+        )
+        moved = unravel(jnp.where(found, start + _BACKTRACK**backtracks * step, start))
+        return moved, jnp.where(found, reward, 0.0), jnp.where(found, divergence, 0.0)
 
 
 def _critics(networks: Networks) -> Networks:

@@ -1,12 +1,13 @@
 """Gradient descent on a team's networks."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from shieldwall.learn.network import Network
 from shieldwall.learn.settings import Settings
@@ -25,32 +26,44 @@ class LearnerState(NamedTuple):
     memory: Any = ()
 
 
+class Losses(NamedTuple):
+    """What a learner reports about one update. NaN stands for a figure that it does not have."""
+
+    policy_loss: ArrayLike = math.nan
+    value_loss: ArrayLike = math.nan
+    kl: ArrayLike = math.nan
+
+
 def untrained(networks: Networks, memory: Any = ()) -> LearnerState:
     return LearnerState(networks, jnp.float32(0), _ADAM.init(networks), memory)
 
 
 def descend(
-    loss: Callable[[Networks, Any], Array],
+    loss: Callable[[Networks, Any], tuple[Array, Losses]],
     state: LearnerState,
     draw: Callable[[Array], Any],
     draws: Array,
     settings: Settings,
     progress: Float[Array, ""],
-) -> LearnerState:
-    """One Adam step on `loss` for each row of `draws`, which `draw` turns into a minibatch."""
+) -> tuple[LearnerState, Losses]:
+    """One Adam step on `loss` for each row of `draws`, which `draw` turns into a minibatch.
+
+    The figures that `loss` gives beside its value are averaged over the steps.
+    """
     rate = settings.learning_rate * (1.0 - progress * (1.0 - settings.final_rate_share))
 
-    def step(carry: tuple[Networks, Any], chosen: Array) -> tuple[tuple[Networks, Any], None]:
+    def step(carry: tuple[Networks, Any], chosen: Array) -> tuple[tuple[Networks, Any], Losses]:
         networks, optimiser = carry
-        gradients = jax.grad(loss)(networks, draw(chosen))
+        gradients, losses = jax.grad(loss, has_aux=True)(networks, draw(chosen))
         clipped = {
             name: _clip(part, settings.max_gradient_norm) for name, part in gradients.items()
         }
         moves, optimiser = _ADAM.update(clipped, optimiser)
-        return (jax.tree.map(lambda old, move: old - rate * move, networks, moves), optimiser), None
+        networks = jax.tree.map(lambda old, move: old - rate * move, networks, moves)
+        return (networks, optimiser), losses
 
-    (networks, optimiser), _ = jax.lax.scan(step, (state.networks, state.optimiser), draws)
-    return state._replace(networks=networks, optimiser=optimiser)
+    (networks, optimiser), losses = jax.lax.scan(step, (state.networks, state.optimiser), draws)
+    return state._replace(networks=networks, optimiser=optimiser), jax.tree.map(jnp.mean, losses)
 
 
 def deal(data: Any, hands: int) -> Callable[[Array], Any]:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from shieldwall.learn.controllers import Percept
-from shieldwall.learn.descent import LearnerState, Networks
+from shieldwall.learn.descent import LearnerState, Losses, Networks
 from shieldwall.learn.network import make_network
 from shieldwall.learn.rollout import Metrics, Steps
 from shieldwall.learn.scales import Scales
@@ -44,7 +44,9 @@ class Learner(ABC):
         """Action probabilities for a scaled percept. Without `progress`, the final ones."""
 
     @abstractmethod
-    def update(self, state: LearnerState, experience: Experience, key: Array) -> LearnerState:
+    def update(
+        self, state: LearnerState, experience: Experience, key: Array
+    ) -> tuple[LearnerState, Losses]:
         """Learn from one rollout."""
 
     def make_networks(

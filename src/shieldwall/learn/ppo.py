@@ -11,7 +11,15 @@ from shieldwall.learn.actor_critic import (
     distribution,
     standardised,
 )
-from shieldwall.learn.descent import LearnerState, Networks, average, descend, in_epochs, untrained
+from shieldwall.learn.descent import (
+    LearnerState,
+    Losses,
+    Networks,
+    average,
+    descend,
+    in_epochs,
+    untrained,
+)
 from shieldwall.learn.learner import Experience, adjusted_multiplier
 from shieldwall.learn.rollout import Steps
 
@@ -22,7 +30,9 @@ class PPO(ActorCritic):
     def start(self, key: Array, example: Steps) -> LearnerState:
         return untrained(self.start_networks(key, example))
 
-    def update(self, state: LearnerState, experience: Experience, key: Array) -> LearnerState:
+    def update(
+        self, state: LearnerState, experience: Experience, key: Array
+    ) -> tuple[LearnerState, Losses]:
         batch, multiplier = self.prepare(state.networks, experience), state.multiplier
         advantages = standardised(batch.estimates["critic"])
         if self.constrained:
@@ -30,14 +40,20 @@ class PPO(ActorCritic):
             costs = standardised(batch.estimates["cost_critic"])
             advantages = (advantages - multiplier * costs) / (1.0 + multiplier)
         minibatches = in_epochs((batch, advantages), self.settings)
-        state = descend(self.loss, state, *minibatches, self.settings, experience.progress)
-        return state._replace(multiplier=multiplier)
+        state, losses = descend(self.loss, state, *minibatches, self.settings, experience.progress)
+        return state._replace(multiplier=multiplier), losses
 
-    def loss(self, networks: Networks, minibatch: tuple[Batch, Array]) -> Array:
+    def loss(self, networks: Networks, minibatch: tuple[Batch, Array]) -> tuple[Array, Losses]:
         batch, advantages = minibatch
         probabilities, logarithms = distribution(networks["actor"], batch.percept)
         ratio = masked.pick(probabilities, batch.choices) / batch.chances
         clipped = jnp.clip(ratio, 1.0 - self.settings.clip, 1.0 + self.settings.clip)
-        gain = jnp.minimum(ratio * advantages, clipped * advantages)
-        gain += self.settings.entropy * masked.entropy(probabilities, logarithms)
-        return critic_loss(networks, batch) - average(gain, batch.estimates["critic"].counted).sum()
+        surrogate = jnp.minimum(ratio * advantages, clipped * advantages)
+        gain = surrogate + self.settings.entropy * masked.entropy(probabilities, logarithms)
+        counted = batch.estimates["critic"].counted
+        errors, losses = critic_loss(networks, batch)
+        # An unbiased estimate of the divergence from the policy that acted, and never negative.
+        divergence = ratio - 1.0 - jnp.log(jnp.maximum(ratio, 1e-30))
+        return errors - average(gain, counted).sum(), losses._replace(
+            policy_loss=-average(surrogate, counted).mean(), kl=average(divergence, counted).mean()
+        )

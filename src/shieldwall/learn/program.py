@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from shieldwall.learn.algorithms import learner_for
 from shieldwall.learn.controllers import Controllers, Percept
-from shieldwall.learn.descent import LearnerState, Networks, flattened
+from shieldwall.learn.descent import LearnerState, Losses, Networks, flattened
 from shieldwall.learn.learner import Experience
 from shieldwall.learn.rollout import (
     Faults,
@@ -170,18 +170,18 @@ def learn(
     key: Array,
     update: Array,
     updates: Array,
-) -> tuple[LearnerState, Scales, Array]:
-    """The learner's state, the scales and the count of updates, after learning from a rollout.
+) -> tuple[LearnerState, Scales, Array, Losses]:
+    """The learner's state, the scales, the count of updates and the losses, after a rollout.
 
     No game or shield enters here, so all the shields of a comparison share one compiled copy.
     """
     steps = rollout.steps
     scales = scales.with_rewards(steps.rewards, rollout.discounted)
     experience = Experience(steps, rollout.cuts, scales, rollout.metrics, update / updates)
-    state = learner_for(settings).update(state, experience, _folded(key, 2 * update + 1))
+    state, losses = learner_for(settings).update(state, experience, _folded(key, 2 * update + 1))
     # Only now, so that the update saw the very inputs that the policy acted on.
     scales = scales.with_percepts(flattened(steps.percept), settings.share_parameters)
-    return state, scales, update + 1
+    return state, scales, update + 1, jax.tree.map(jnp.float32, losses)
 
 
 def _key(seed: Array, stream: int) -> Array:

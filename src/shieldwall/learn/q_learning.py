@@ -10,6 +10,7 @@ from shieldwall.learn import masked
 from shieldwall.learn.controllers import Percept
 from shieldwall.learn.descent import (
     LearnerState,
+    Losses,
     Networks,
     average,
     descend,
@@ -78,7 +79,9 @@ class IQL(QLearner):
         )
         return untrained(networks, Replay(empty, jnp.int32(0), networks))
 
-    def update(self, state: LearnerState, experience: Experience, key: Array) -> LearnerState:
+    def update(
+        self, state: LearnerState, experience: Experience, key: Array
+    ) -> tuple[LearnerState, Losses]:
         settings, scales, replay = self.settings, experience.scales, state.memory
         steps, place = experience.steps, replay.rollouts % self.slots * settings.batch
         stored = jax.tree.map(
@@ -93,7 +96,7 @@ class IQL(QLearner):
         def draw(rows: Array) -> tuple[Steps, Percept]:
             return jax.tree.map(lambda ring: ring.at[rows].get(mode="promise_in_bounds"), stored)
 
-        def loss(networks: Networks, minibatch: tuple[Steps, Percept]) -> Array:
+        def loss(networks: Networks, minibatch: tuple[Steps, Percept]) -> tuple[Array, Losses]:
             steps, after = minibatch[0], scales.percept(minibatch[1])
             percept = scales.percept(steps.percept)
             best = masked.greedy(self.scores(networks, multiplier, after), after.masks)
@@ -108,18 +111,18 @@ class IQL(QLearner):
             if self.constrained:
                 over = steps.terminated | steps.violation
                 total += error("cost_q", steps.violation, over, steps.active & steps.innocent)
-            return total
+            return total, Losses(value_loss=total / steps.choices.shape[-1])
 
         shape = (settings.epochs * settings.minibatches, settings.batch // settings.minibatches)
         filled = jnp.minimum(replay.rollouts + 1, self.slots) * settings.batch
         rows = jax.random.randint(key, shape, 0, filled)
-        state = descend(loss, state, draw, rows, settings, experience.progress)
+        state, losses = descend(loss, state, draw, rows, settings, experience.progress)
         rate = settings.target_rate
         targets = jax.tree.map(
             lambda slow, new: slow + rate * (new - slow), replay.targets, state.networks
         )
         replay = Replay(stored, replay.rollouts + 1, targets)
-        return state._replace(multiplier=multiplier, memory=replay)
+        return state._replace(multiplier=multiplier, memory=replay), losses
 
 
 class PQN(QLearner):
@@ -128,7 +131,9 @@ class PQN(QLearner):
     def start(self, key: Array, example: Steps) -> LearnerState:
         return untrained(self.start_networks(key, example))
 
-    def update(self, state: LearnerState, experience: Experience, key: Array) -> LearnerState:
+    def update(
+        self, state: LearnerState, experience: Experience, key: Array
+    ) -> tuple[LearnerState, Losses]:
         settings, steps, scales = self.settings, experience.steps, experience.scales
         percept = scales.percept(steps.percept)
         best = following(
@@ -147,10 +152,13 @@ class PQN(QLearner):
             settings.trace_decay,
         )
 
-        def loss(networks: Networks, minibatch: tuple[Percept, Array, Array, Array]) -> Array:
+        def loss(
+            networks: Networks, minibatch: tuple[Percept, Array, Array, Array]
+        ) -> tuple[Array, Losses]:
             percept, choices, active, targets = minibatch
             own = masked.pick(action_values(networks["q"], percept), choices)
-            return 0.5 * jnp.mean((jnp.where(active, own, 0.0).sum(-1) - targets) ** 2)
+            error = 0.5 * jnp.mean((jnp.where(active, own, 0.0).sum(-1) - targets) ** 2)
+            return error, Losses(value_loss=error)
 
         batch = flattened((percept, steps.choices, steps.active, targets))
         return descend(loss, state, *in_epochs(batch, settings), settings, experience.progress)

@@ -54,6 +54,9 @@ class Metrics(NamedTuple):
         interventions: Actions of learning agents that the shield replaced.
         profile_steps: For each profile, the steps under it. One entry if there is no library.
         profile_episodes: For each profile, the episodes that ended under it.
+        entropy: That of the policy that acted, in nats: a mean over the choices made.
+        policy_loss, value_loss, kl: The learner's `Losses`, as means for one controller. They are
+            not sums either, and None until the update has been made.
     """
 
     steps: Any
@@ -65,6 +68,10 @@ class Metrics(NamedTuple):
     interventions: Any
     profile_steps: Any
     profile_episodes: Any
+    entropy: Any
+    policy_loss: Any = None
+    value_loss: Any = None
+    kl: Any = None
 
 
 class Faults(NamedTuple):
@@ -90,6 +97,7 @@ class Move(NamedTuple):
     percept: Percept
     choices: Int[Array, "envs controllers"]
     chances: Float[Array, "envs controllers"]
+    entropy: Float[Array, "envs controllers"]
     after: Episode
     outcome: Outcome
     interventions: Int[Array, " envs"]
@@ -115,7 +123,8 @@ def move(
     interventions = (outcome.intervened & ~jnp.array(env.scripted)).sum(-1)
     faults = Faults(outcome.failed, ~over & ~percept.masks.any(-1).all(-1))
     chances = masked.pick(probabilities, choices)
-    return Move(percept, choices, chances, after, outcome, interventions, faults)
+    entropy = jax.scipy.special.entr(probabilities).sum(-1)
+    return Move(percept, choices, chances, entropy, after, outcome, interventions, faults)
 
 
 def select(chosen: Bool[Array, " envs"], these: Any, others: Any) -> Any:
@@ -181,6 +190,7 @@ def collect(
             interventions=made.interventions,
             profile_steps=under,
             profile_episodes=under & ended[:, None],
+            entropy=jnp.where(steps.active, made.entropy, 0.0).sum(-1),
         )
 
         selector, profile = runner.selector, jnp.int32(0)
@@ -207,6 +217,7 @@ def collect(
     cuts = jax.vmap(jax.vmap(lambda episode: controllers.look(env, episode)))(cut)
 
     totals = jax.tree.map(lambda leaf: leaf.sum((0, 1)), metrics)
+    totals = totals._replace(entropy=totals.entropy / jnp.maximum(steps.active.sum(), 1))
     return runner, Rollout(steps, cuts, discounted, totals, jax.tree.map(jnp.any, faults))
 
 

@@ -103,9 +103,11 @@ class Trainer:
         for _ in range(count):
             weights = Weights(learned.networks, learned.multiplier, scales, None)
             runner, rollout = _play(*self._packed, total, runner, weights, key, update)
-            learned, scales, update = _learn(settings, total, learned, scales, rollout, key, update)
+            learned, scales, update, losses = _learn(
+                settings, total, learned, scales, rollout, key, update
+            )
             _require_none(rollout.faults)
-            rows.append(rollout.metrics)
+            rows.append(rollout.metrics._replace(**losses._asdict()))
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(learned.networks)):
             raise InputError(
                 "Training diverged: the weights are no longer finite. Check that the task's "
