@@ -5,12 +5,24 @@ from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
+from PIL import Image, ImageColor
+from reports import write_sweep
 from scipy import stats
 
 from shieldwall.errors import InputError
-from shieldwall.experiments.folder import Failure, Failures, RunFolder, write_csv, write_stored
+from shieldwall.experiments.figures import COLOURS, check_figure, draw_curves
+from shieldwall.experiments.folder import (
+    Failure,
+    Failures,
+    RunFolder,
+    find_runs,
+    write_csv,
+    write_stored,
+)
 from shieldwall.experiments.report import write_report
+from shieldwall.experiments.summary import MOST_PEERS, problems_of
 
 SAMPLE = RunFolder(Path(__file__).parents[1] / "samples" / "run-v1")
 ODD = '=1+1 <script>alert("x")</script> $\\frac$ & _\x07'
@@ -122,3 +134,33 @@ def test_a_folder_without_finished_runs_is_refused(folder, tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             write_report(path, tmp_path / "report")
+
+
+def test_differences_grow_linearly_and_keep_the_baseline(tmp_path):
+    cells = MOST_PEERS + 6
+    write_sweep(tmp_path, "shields", cells, seeds=1)
+    (problem,) = problems_of(find_runs(tmp_path))
+    *_, baseline, last = problem.groups
+    pairs = [pair[:2] for pair in problem.differences(baseline.record.arm)]
+    assert len(pairs) == len(set(pairs)) == sum(min(n, MOST_PEERS) for n in range(cells)) + 5
+    assert (last, baseline) in pairs and len(problem.against(baseline.record.arm)) == cells - 1
+
+
+def test_a_figure_shows_each_best_return_at_its_height_in_its_arms_colour(tmp_path):
+    write_sweep(tmp_path, "shields", 4, seeds=2)  # whose best returns are 1, 2, 3 and 1
+    (problem,) = problems_of(find_runs(tmp_path))
+    paths = [tmp_path / f"figure.{kind}" for kind in ("svg", "png", "pdf")]
+    draw_curves("title", problem.groups, paths)
+    root = ElementTree.parse(paths[0]).getroot()
+    texts = {each.text: each for each in reversed(root.findall("{*}text"))}
+    image = np.array(Image.open(paths[1]), int)
+    scale = len(image) / float(root.get("height").removesuffix("pt"))
+    for colour, best in zip(COLOURS, "1231", strict=False):
+        assert f"its best return: {best}" in texts
+        height = float(texts[best].get("y")) - 3  # of that label on the axis
+        own = [each.get("d") for each in root.findall("{*}path") if each.get("stroke") == colour]
+        assert any(path.count("M") > 10 and f",{height:.2f} " in path for path in own)
+        early = image[round(height * scale), : image.shape[1] // 6]
+        assert (np.abs(early - ImageColor.getrgb(colour)).max(1) < 10).sum() > 20
+    for path in paths:
+        check_figure(path)

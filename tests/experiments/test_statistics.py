@@ -5,8 +5,8 @@ from scipy import stats
 from shieldwall.experiments.statistics import (
     binomial_share,
     bootstrap_band,
-    bootstrap_mean,
-    paired_difference,
+    bootstrap_means,
+    paired,
     trailing_means,
 )
 
@@ -26,14 +26,27 @@ def test_no_episodes_give_no_share():
 def test_the_bootstrap_agrees_with_scipys():
     values = np.random.default_rng(3).exponential(size=30)
     expected = stats.bootstrap((values,), np.mean, method="percentile", rng=1).confidence_interval
-    estimate = bootstrap_mean(values)
+    (estimate,) = bootstrap_means([values])
     assert (estimate.low, estimate.high) == pytest.approx(tuple(expected), abs=0.02)
-    assert estimate == bootstrap_mean(values)
+    assert estimate == pytest.approx(bootstrap_means([values[:7], values, values + 1])[1])
 
 
 def test_constant_data_and_single_seeds():
-    assert bootstrap_mean([2.0, 2.0, 2.0]) == (2.0, 2.0, 2.0, 3)
-    assert bootstrap_mean([2.0]) == (2.0, None, None, 1)
+    estimates = bootstrap_means([[2.0, 2.0, 2.0], [], [2.0]])
+    assert estimates == [(2.0, 2.0, 2.0, 3), None, (2.0, None, None, 1)]
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 6, 7, 20])
+def test_bands_equal_those_of_plain_resampling(seeds):
+    rng = np.random.default_rng(seeds)
+    table = np.where(rng.random((seeds, 40)) < 0.1, np.nan, rng.normal(size=(seeds, 40)))
+    table[0] = rng.normal(size=40)
+    counts = np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), 10_000)
+    with np.errstate(invalid="ignore"):
+        means = counts @ np.nan_to_num(table) / (counts @ ~np.isnan(table))
+    expected = np.nanquantile(means, (0.025, 0.975), axis=0)
+    # With few seeds, a tail that falls between two resamples takes one of them.
+    np.testing.assert_allclose(bootstrap_band(table)[1:], expected, atol=0.03 * (seeds < 7) + 1e-12)
 
 
 def test_missing_points_are_left_out_and_never_read_as_zero():
@@ -46,8 +59,8 @@ def test_missing_points_are_left_out_and_never_read_as_zero():
 def test_pairing_removes_what_seeds_share():
     first = {seed: 100.0 * seed + 1 for seed in range(6)}
     second = {seed: 100.0 * seed for seed in reversed(range(1, 9))}
-    assert paired_difference(first, second) == (1.0, 1.0, 1.0, 5)
-    assert paired_difference({0: 1.0}, {1: 1.0}) is None
+    assert paired(first, second) == [1.0] * 5
+    assert paired({0: 1.0}, {1: 1.0}) == []
 
 
 def test_a_lone_quick_episode_is_pooled_with_those_before_it():

@@ -12,14 +12,7 @@ from shieldwall.errors import InputError, unknown
 from shieldwall.experiments.figures import COLOURS, check_figure, draw_choices, draw_curves
 from shieldwall.experiments.folder import FAILURES, Failures, find_runs, read_stored, write_csv
 from shieldwall.experiments.statistics import Estimate
-from shieldwall.experiments.summary import (
-    MEASURES,
-    PAIRED,
-    Difference,
-    Group,
-    Problem,
-    problems_of,
-)
+from shieldwall.experiments.summary import MEASURES, PAIRED, Group, Problem, problems_of
 from shieldwall.files import check_output, replacing
 from shieldwall.progress import progress
 
@@ -31,7 +24,7 @@ def write_report(folder: Path, out: Path, *, baseline: str | None = None) -> lis
     """Report on all runs below `folder`. Returns the files written, the page first.
 
     The page shows each group's differences from the arm `baseline` under the same learner; by
-    default, from that learner's first arm. The CSV file has all pairs.
+    default, from that learner's first arm. The CSV file has the other pairs too.
     """
     runs = find_runs(folder)
     problems = problems_of(runs)
@@ -40,12 +33,11 @@ def write_report(folder: Path, out: Path, *, baseline: str | None = None) -> lis
     arms = sorted({group.record.arm for problem in problems for group in problem.groups})
     if baseline is not None and baseline not in arms:
         raise unknown("arm", baseline, arms)
-    differences = {problem: list(problem.differences()) for problem in problems}
     page_file, sections = out / "report.html", []
     tables = {
         out / "runs.csv": _run_rows(problems),
         out / "summary.csv": _summary_rows(problems),
-        out / "differences.csv": _difference_rows(differences),
+        out / "differences.csv": _difference_rows(problems, baseline),
         out / "curves.csv": _curve_rows(problems),
     }
     drawings = [
@@ -70,7 +62,7 @@ def write_report(folder: Path, out: Path, *, baseline: str | None = None) -> lis
                 draw(paths)
                 data = base64.b64encode(paths[0].read_bytes()).decode()
                 figures.append({"title": title, "name": paths[0].stem, "data": data})
-            shown = list(_against(baseline, problem, differences[problem]))
+            shown = problem.against(baseline)
             sections.append({"problem": problem, "figures": figures, "differences": shown})
             advance(number)
     templates = Environment(
@@ -126,27 +118,6 @@ def _figures(problem: Problem) -> Iterator[tuple[str, Callable[[Sequence[Path]],
             yield title, partial(draw_choices, title, group)
 
 
-def _against(
-    baseline: str | None, problem: Problem, differences: Sequence[Difference]
-) -> Iterator[Difference]:
-    references: dict[str, Group] = {}
-    for group in problem.groups:
-        if baseline in (None, group.record.arm):
-            references.setdefault(group.family, group)
-    for first, second, estimates in differences:
-        if second is references.get(first.family):
-            yield Difference(first, second, estimates)
-        elif first is references.get(second.family):
-            yield Difference(second, first, {key: _negated(e) for key, e in estimates.items()})
-
-
-def _negated(estimate: Estimate | None) -> Estimate | None:
-    if estimate is None:
-        return None
-    value, high, low = (None if part is None else 0.0 - part for part in estimate[:3])
-    return Estimate(value or 0.0, low, high, estimate.samples)
-
-
 def _number(value: float | None) -> str:
     if value is None:
         return "-"
@@ -188,10 +159,10 @@ def _summary_rows(problems: Sequence[Problem]) -> Iterator[list[Any]]:
         yield [*identity, len(group.runs), int(group.steps[-1]), group.best_return, *cells]
 
 
-def _difference_rows(differences: dict[Problem, list[Difference]]) -> Iterator[list[Any]]:
+def _difference_rows(problems: Sequence[Problem], baseline: str | None) -> Iterator[list[Any]]:
     yield ["problem", "group", "minus", "seeds", *_columns(*PAIRED)]
-    for problem, pairs in differences.items():
-        for first, second, estimates in pairs:
+    for problem in problems:
+        for first, second, estimates in problem.differences(baseline):
             seeds = len(first.runs.keys() & second.runs.keys())
             yield [problem.title, first.label, second.label, seeds, *_cells(*estimates.values())]
 

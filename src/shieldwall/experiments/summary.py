@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,19 +15,24 @@ from shieldwall.experiments.statistics import (
     Estimate,
     binomial_share,
     bootstrap_band,
-    bootstrap_mean,
-    paired_difference,
+    bootstrap_means,
+    paired,
     trailing_means,
 )
 
+# All pairs of n groups would be n squared, so a group is set against at most so many earlier ones
+# of its learner, and as many of its arm.
+MOST_PEERS = 24
 
-class Run(NamedTuple):
+
+@dataclass(frozen=True)
+class Run:
     result: Result
     metrics: dict[str, np.ndarray]
     exact: Exact | None
     envs: int
 
-    @property
+    @cached_property
     def curve(self) -> np.ndarray:
         """The return in training, over at least as many episodes as there are environments.
 
@@ -80,7 +85,7 @@ class Group:
         known = [run.exact.trained.best_return for run in self.runs.values() if run.exact]
         return next((best for best in (self.record.best_return, *known) if best is not None), None)
 
-    @property
+    @cached_property
     def violating_share(self) -> Estimate | None:
         """The share of all training episodes that had a violation."""
         results = [run.result for run in self.runs.values()]
@@ -98,12 +103,23 @@ class Group:
         return sorted({side.reason for side in sides if side and side.reason})
 
     def values(self, measure: str) -> dict[int, float]:
-        found = {seed: MEASURES[measure](run) for seed, run in self.runs.items()}
-        return {seed: value for seed, value in found.items() if value is not None}
+        return self._values[measure]
 
     def estimate(self, measure: str) -> Estimate | None:
-        values = self.values(measure)
-        return bootstrap_mean(list(values.values())) if values else None
+        return self._estimates[measure]
+
+    @cached_property
+    def _values(self) -> dict[str, dict[int, float]]:
+        runs = self.runs.items()
+        return {
+            name: {seed: value for seed, run in runs if (value := measure(run)) is not None}
+            for name, measure in MEASURES.items()
+        }
+
+    @cached_property
+    def _estimates(self) -> dict[str, Estimate | None]:
+        samples = [list(values.values()) for values in self._values.values()]
+        return dict(zip(MEASURES, bootstrap_means(samples), strict=True))
 
     @cached_property
     def steps(self) -> np.ndarray:
@@ -140,6 +156,18 @@ class Difference(NamedTuple):
     estimates: dict[str, Estimate | None]
 
 
+def _differences(pairs: Iterable[tuple[Group, Group]]) -> list[Difference]:
+    met = [(a, b) for a, b in pairs if a.runs.keys() & b.runs.keys()]
+    columns = [
+        bootstrap_means([paired(a.values(measure), b.values(measure)) for a, b in met])
+        for measure in PAIRED
+    ]
+    return [
+        Difference(*pair, dict(zip(PAIRED, row, strict=True)))
+        for pair, *row in zip(met, *columns, strict=True)
+    ]
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """The groups that share a task, its parameters, its rules and the monitored formula."""
@@ -147,17 +175,27 @@ class Problem:
     title: str
     groups: Sequence[Group]
 
-    def differences(self) -> Iterator[Difference]:
-        """Each group against every earlier one that has the same learner or the same arm."""
-        for place, first in enumerate(self.groups):
-            for second in self.groups[:place]:
-                related = first.family == second.family or first.record.arm == second.record.arm
-                if related and first.runs.keys() & second.runs.keys():
-                    estimates = {
-                        measure: paired_difference(first.values(measure), second.values(measure))
-                        for measure in PAIRED
-                    }
-                    yield Difference(first, second, estimates)
+    def against(self, baseline: str | None) -> list[Difference]:
+        """Each group against its learner's first under the arm `baseline`, or under any."""
+        return _differences((self.groups[a], self.groups[b]) for a, b in self._references(baseline))
+
+    def differences(self, baseline: str | None) -> list[Difference]:
+        """Each group against earlier ones of its learner or its arm, and the pairs of `against`."""
+        pairs = {(max(pair), min(pair)) for pair in self._references(baseline)}
+        earlier: dict[tuple[str, str], list[int]] = defaultdict(list)
+        for place, group in enumerate(self.groups):
+            for peers in earlier["learner", group.family], earlier["arm", group.record.arm]:
+                pairs.update((place, peer) for peer in peers[:MOST_PEERS])
+                peers.append(place)
+        return _differences((self.groups[a], self.groups[b]) for a, b in sorted(pairs))
+
+    def _references(self, baseline: str | None) -> list[tuple[int, int]]:
+        firsts: dict[str, int] = {}
+        for place, group in enumerate(self.groups):
+            if baseline in (None, group.record.arm):
+                firsts.setdefault(group.family, place)
+        pairs = ((place, firsts.get(each.family, place)) for place, each in enumerate(self.groups))
+        return [(place, first) for place, first in pairs if place != first]
 
 
 def group_of(label: str, folders: Sequence[RunFolder]) -> Group:
@@ -179,11 +217,11 @@ def problems_of(folders: Iterable[RunFolder]) -> list[Problem]:
         setup = folder.record.setup
         problem = _key(setup.task, setup.parameters, setup.rules, folder.record.monitored)
         setups[problem][_key(setup.model_dump())].append(folder)
-    problems, records = [], [folder.record for folder in finished]
-    for own in setups.values():
-        firsts = [runs[0].record for runs in own.values()]
-        groups = list(map(group_of, _labels(firsts), own.values()))
-        problems.append(Problem(_title(firsts[0], records), groups))
+    firsts = [[runs[0].record for runs in own.values()] for own in setups.values()]
+    problems = [
+        Problem(title, list(map(group_of, _labels(records), own.values())))
+        for title, records, own in zip(_titles(firsts), firsts, setups.values(), strict=True)
+    ]
     return sorted(problems, key=lambda problem: problem.title)
 
 
@@ -205,38 +243,41 @@ def _order(record: Record) -> tuple[Any, ...]:
     )
 
 
-def _varying(own: Mapping[str, Any], all_of_them: Sequence[Mapping[str, Any]]) -> list[str]:
-    """What sets one mapping apart, as KEY=VALUE texts."""
-    return [
-        f"{key}={value}"
+def _varying(kinds: Sequence[Hashable], details: Sequence[Mapping[str, Any]]) -> list[list[str]]:
+    """What sets each mapping apart from the others of its kind, as KEY=VALUE texts."""
+    first: dict[tuple[Hashable, str], Any] = {}
+    pairs = list(zip(kinds, details, strict=True))
+    varied = {
+        (kind, key)
+        for kind, own in pairs
         for key, value in own.items()
-        if any(other.get(key, value) != value for other in all_of_them)
-    ]
+        if first.setdefault((kind, key), value) != value
+    }
+    return [[f"{key}={own[key]}" for key in own if (kind, key) in varied] for kind, own in pairs]
 
 
-def _title(record: Record, records: Sequence[Record]) -> str:
-    setup = record.setup
-    others = [each.setup.parameters for each in records if each.setup.task == setup.task]
-    parts = [setup.task, *_varying(setup.parameters, others), setup.formula or record.monitored]
-    twins = (each.setup for each in records if each.setup.parameters == setup.parameters)
-    if setup.rules and any(twin.task == setup.task and twin.rules != setup.rules for twin in twins):
-        parts.append(f"rules {setup.rules[-8:]}")
-    return ", ".join(" ".join(part.split()) for part in parts)
+def _titles(problems: Sequence[Sequence[Record]]) -> Iterator[str]:
+    setups = [records[0].setup for records in problems]
+    parameters = _varying([each.task for each in setups], [each.parameters for each in setups])
+    twins = [_key(setup.task, setup.parameters) for setup in setups]
+    edited = _varying(twins, [{"rules": setup.rules} for setup in setups])
+    for (record, *_), own, differs in zip(problems, parameters, edited, strict=True):
+        setup = record.setup
+        parts = [setup.task, *own, setup.formula or record.monitored]
+        if setup.rules and differs:
+            parts.append(f"rules {setup.rules[-8:]}")
+        yield ", ".join(" ".join(part.split()) for part in parts)
 
 
 def _labels(records: Sequence[Record]) -> list[str]:
     """The arm, with whatever else it takes to tell the records apart."""
-
-    def details(record: Record) -> dict[str, Any]:
-        setup = record.setup
-        return {"steps": setup.steps, **setup.settings, **setup.shield, "profiles": None}
-
-    several = len({record.setup.algo for record in records}) > 1
+    setups = [record.setup for record in records]
+    details = [{"steps": s.steps, **s.settings, **s.shield, "profiles": None} for s in setups]
+    kinds = [(record.setup.algo, record.arm) for record in records]
+    several = len({setup.algo for setup in setups}) > 1
     labels, seen = [], Counter[str]()
-    for record in records:
-        algo = record.setup.algo
-        twins = [details(r) for r in records if (r.setup.algo, r.arm) == (algo, record.arm)]
-        label = " ".join([*[algo] * several, record.arm, *_varying(details(record), twins)])
+    for (algo, arm), own in zip(kinds, _varying(kinds, details), strict=True):
+        label = " ".join([*[algo] * several, arm, *own])
         seen[label] += 1
         labels.append(label if seen[label] == 1 else f"{label} ({seen[label]})")
     return labels
