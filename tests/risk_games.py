@@ -83,7 +83,7 @@ class Always:
     """Stands for a generator whose every draw is the same."""
 
     def __init__(self, word):
-        self.integers = lambda end, size, dtype: np.full(size, word, dtype)
+        self.random = lambda size: np.full(size, word / 2**32)
 
 
 def strongest_attack(graph, saved, monitor, opponent=None, *, refill=False):

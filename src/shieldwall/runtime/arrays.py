@@ -1,10 +1,13 @@
 """The array module that a stepping rule is given as `xp`: numpy here, JAX in `play`."""
 
+import operator
 from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+
+_NO_CONTEXT = nullcontext()
 
 
 class Arrays:
@@ -21,8 +24,20 @@ class Arrays:
             raise AttributeError(name)
         return vars(self).setdefault(name, getattr(self.module, name))
 
+    @property
+    def scalars(self) -> "Arrays":
+        """The module for single numbers. They may be Python's, so use no `~` and no methods."""
+        return self
+
+    def possible(self, condition: Any) -> bool:
+        """False only if `condition` is known not to hold, so that work for it can be left out."""
+        return True
+
+    def entry(self, array: Any, index: tuple[Any, ...]) -> Any:
+        return array[index]
+
     def wide(self) -> AbstractContextManager[Any]:
-        return nullcontext()
+        return _NO_CONTEXT
 
     def load(self, stored: Any) -> Any:
         return stored
@@ -32,7 +47,7 @@ class Arrays:
 
     def bits(self, key: Any, count: int) -> Any:
         """uint32 [count], at random."""
-        return key.integers(2**32, size=count, dtype=np.uint32)
+        return (key.random(count) * 2**32).astype(np.uint32)  # far quicker than `integers`
 
     def keep_or_draw(self, key: Any, masks: Any, proposed: Any) -> Any:
         """For each of the masks [rows, actions], its proposal if allowed, or else an even draw."""
@@ -41,14 +56,36 @@ class Arrays:
 
     def find(self, lookup: Any, vector: Any) -> Any:
         """The number of the row of a `Lookup` that equals `vector`, or -1."""
-        return np.int32(lookup.numbers.get(tuple(vector), -1))
+        return np.int32(self.scalars.find(lookup, vector))
+
+
+class _Scalars(Arrays):
+    """Python's own arithmetic, which is some ten times as quick as numpy's on one number."""
+
+    bool_, int32, store = bool, int, float  # type: ignore[assignment]
+    maximum, minimum, logical_not = max, min, operator.not_
+    entry = staticmethod(np.ndarray.item)  # type: ignore[assignment]
+
+    def where(self, condition: Any, chosen: Any, other: Any) -> Any:
+        return chosen if condition else other
+
+    def find(self, lookup: Any, vector: Any) -> Any:
+        return lookup.numbers.get(tuple(vector), -1)
 
 
 class _Numpy(Arrays):
     """Quicker ways to the same results, for the few numbers that one step has."""
 
+    scalars, possible = _Scalars(), bool  # type: ignore[assignment]
+
     def where(self, condition: Any, chosen: Any, other: Any) -> Any:
         return np.where(condition, chosen, other)[()]  # a scalar computes faster than a 0-d array
+
+    def min(self, vector: Any) -> Any:
+        return vector[vector.argmin()]
+
+    def max(self, vector: Any) -> Any:
+        return vector[vector.argmax()]
 
     def stack(self, arrays: Any, axis: int = 0) -> Any:
         return np.stack(arrays, axis) if axis else np.array(arrays)

@@ -145,6 +145,11 @@ class Layout(ABC):
         masks = self.allowed_joint(memory, reading, xp)[None]
         return joint[xp.keep_or_draw(key, masks, number)[0]], memory
 
+    @property
+    def redraws(self) -> bool:
+        """Whether `act` does what the one above does, which needs nothing but the masks."""
+        return type(self).act is Layout.act
+
     def features(self, memory: Any, xp: Arrays) -> Any:
         """float32 [agents, features]: what agents observe of the memory, from 0 to 1."""
         return xp.zeros((len(self.action_counts), self.feature_count), np.float32)

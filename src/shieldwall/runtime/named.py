@@ -111,7 +111,7 @@ class NamedModel:
             self.starts = frozenset(self._arrays["starts"].tolist())
             self.label_names = frozenset(json.loads(arrays[_PREFIX + "label_names"].tobytes()))
             self._check(math.prod(action_counts))
-        self._counts = action_counts
+        self._choice = self._arrays["choice"].reshape(len(self.vectors), *action_counts)
         self._numbers: dict[Hashable, int] = {}
 
     def _check(self, joint_actions: int) -> None:
@@ -143,15 +143,12 @@ class NamedModel:
 
     def offered(self, number: int) -> np.ndarray:
         """bool, with an axis for each agent: the joint actions that the state has."""
-        return (self._arrays["choice"][number] >= 0).reshape(self._counts)
+        return np.asarray(self._choice[number] >= 0)
 
     def successors(self, number: int, actions: Vector) -> list[int]:
         """Where a joint action may lead; nowhere if the state does not offer it."""
-        joint, arrays = 0, self._arrays
-        for action, count in zip(actions, self._counts, strict=True):
-            joint = joint * count + action
-        choice = arrays["choice"].item(number, joint)
+        arrays, choice = self._arrays, self._choice.item(number, *actions)
         if choice < 0:
             return []
         row, edge_start = arrays["row_start"].item(number) + choice, arrays["edge_start"]
-        return list(arrays["successor"][edge_start.item(row) : edge_start.item(row + 1)].tolist())
+        return arrays["successor"][edge_start.item(row) : edge_start.item(row + 1)].tolist()  # type: ignore[no-any-return]

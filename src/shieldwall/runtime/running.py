@@ -105,6 +105,8 @@ class Tracker:
 
 def state_numbers(state: Any) -> Vector:
     """The integers of a compiled game's state, in the order of JAX's leaves."""
+    if type(state) is tuple and all(type(number) is int for number in state):
+        return state
     # Only JAX knows the classes that were registered with it, and whoever has one has imported it.
     trees = sys.modules.get("jax.tree_util")
     try:

@@ -85,7 +85,7 @@ class Stepper:
             all(map(at.masks.item, enumerate(proposed))) if at.joint is None else at.joint[proposed]
         ):
             return proposed
-        if type(layout).act is Layout.act:  # the same draw, from the masks that are at hand
+        if layout.redraws:  # the same draw, from the masks that are at hand
             if at.joint is None:
                 pairs = enumerate(proposed)
                 return tuple(

@@ -114,24 +114,26 @@ class TableLayout(Layout):
         )
 
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Memory:
-        profile = xp.asarray(profile, np.int32)
+        profile = xp.scalars.int32(profile)
         known = (profile >= 0) & (profile < len(self.letter))
         before = Memory(profile, xp.zeros(len(self.sizes), np.int32), xp.where(known, 0, -1))
         return self.advance(before, None, reading, xp)
 
     def advance(self, memory: Memory, executed: Any, reading: Reading, xp: Arrays) -> Memory:
-        profile, number = memory.profile, xp.find(self.states, reading.state)
-        letter = self.letter[profile, number]
+        one, profile = xp.scalars, memory.profile
+        number = one.find(self.states, reading.state)
+        letter = one.entry(self.letter, (profile, number))
         monitors = self.transitions[profile, np.arange(len(self.sizes)), memory.monitors, letter]
         if isinstance(self.nodes, Lookup):
-            node = xp.find(self.nodes, xp.concatenate([profile[None], number[None], monitors]))
+            node = one.find(self.nodes, xp.concatenate([xp.stack([profile, number]), monitors]))
         else:
-            node = self.nodes[profile, number, (xp.maximum(monitors, 0) * _radix(self.sizes)).sum()]
-        known = (memory.node >= 0) & (number >= 0) & (monitors >= 0).all()
-        return Memory(profile, monitors, xp.where(known, node, -1))
+            code = (xp.maximum(monitors, 0) * _radix(self.sizes)).sum()
+            node = one.entry(self.nodes, (profile, number, code))
+        known = (memory.node >= 0) & (number >= 0) & (xp.min(monitors) >= 0)
+        return Memory(profile, monitors, one.where(known, node, -1))
 
     def history(self, memory: Memory) -> Hashable:
-        return memory.profile.item(), memory.monitors.tobytes()
+        return memory.profile, memory.monitors.tobytes()
 
     def failed(self, memory: Memory, xp: Arrays) -> Any:
         return memory.node < 0
