@@ -81,7 +81,7 @@ def test_a_keyword_stays_one_even_if_a_label_has_its_name():
         ("a)", 2, "closes nothing"),
         ("G a b", 5, "expected an operator"),
         ("a and b", 3, "expected an operator"),
-        ("G x > 2", 5, "double quotes"),
+        ("G x # 2", 5, "double quotes"),
         ('G "door', 3, "quote is never closed"),
         ("a /* b", 3, "comment is never closed"),
         ("X[3 a", 2, "never closed"),

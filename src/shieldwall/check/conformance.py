@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from shieldwall.errors import InputError, LimitError, ShieldwallError, unknown
+from shieldwall.errors import InputError, LimitError, ShieldwallError
 from shieldwall.game.dtypes import as_written
 from shieldwall.game.game import Game, flatten
 from shieldwall.game.joint_graph import FRONTIER, JointGraph
@@ -17,6 +17,7 @@ from shieldwall.graph.explore import explore
 from shieldwall.graph.interning import KeySet
 from shieldwall.limits import DEFAULT_LIMITS, Limits
 from shieldwall.logic.monitor import Monitor
+from shieldwall.spec.obligations import compile_formula
 from shieldwall.spec.profile import GLOBAL
 from shieldwall.spec.task import Task
 
@@ -120,8 +121,7 @@ class _Subject:
         return np.where(numbers < self.graph.state_count, numbers, -1)
 
     def monitor(self, formula: str) -> Monitor:
-        labels, most = self.game.label_names, self.limits.max_monitor_states
-        return Monitor.from_formula(formula, labels=labels, max_states=most)
+        return compile_formula(self.task, formula, self.limits)
 
     def show(self, vector: np.ndarray) -> str:
         return Game.draw_text(self.game, self.game.unflatten(vector))
@@ -145,7 +145,7 @@ def _declarations(subject: _Subject) -> Iterator[str]:
         yield f"action_names must name all {max(game.action_counts)} actions, or be empty."
     yield from (f"Two agents are called {a!r}." for a, n in Counter(game.agents).items() if n > 1)
     try:
-        _ = game.label_names
+        _ = game.label_names, game.quantity_names
     except InputError as error:
         yield str(error)
 
@@ -180,7 +180,7 @@ def _shapes(subject: _Subject) -> Iterator[str]:
 
 
 def _formulas(subject: _Subject) -> Iterator[str]:
-    task, labels = subject.task, subject.game.label_names
+    task = subject.task
 
     def read(role: str, formula: str, agent: str = "") -> Iterator[str]:
         try:
@@ -188,14 +188,17 @@ def _formulas(subject: _Subject) -> Iterator[str]:
         except InputError as error:
             yield f"{role}: {error}"
         else:
-            if agent in task.alphabets and (beyond := set(used) - set(task.alphabets[agent])):
+            if beyond := [label for label in used if not task.may_promise(agent, [label])]:
                 yield f"{role} uses {min(beyond)!r}, which is outside its alphabet."
 
     for name, formula in (*task.formulas.items(), *task.unsafe.items()):
         yield from read(f"The formula for {name}", formula)
     for agent, alphabet in task.alphabets.items():
-        for label in sorted(set(alphabet) - set(labels)):
-            yield f"The alphabet of {agent}: {unknown('label', label, labels)}"
+        for label in sorted(alphabet):
+            try:
+                task.game.require_names("label", [label])
+            except InputError as error:
+                yield f"The alphabet of {agent}: {error}"
     for profile in task.profiles:
         for agent, formula in profile.obligations.items():
             agent = subject.game.agent_named(agent)

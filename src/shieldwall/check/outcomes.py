@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,8 @@ import numpy as np
 from shieldwall.errors import InputError, LimitError
 from shieldwall.game.game import Game, flatten
 from shieldwall.game.joint_graph import EXPANDED, TERMINAL, JointGraph, joint_actions
+from shieldwall.game.quantities import Gauge
+from shieldwall.logic.comparison import step_of
 from shieldwall.logic.ending import ENDED
 
 Vector = tuple[int, ...]
@@ -29,11 +32,12 @@ class Situation(NamedTuple):
     """A state's true labels and, unless it is terminal, what can happen next.
 
     Attributes:
+        labels: As a monitor reads them, with the quantities.
         outcomes: For each available joint action, the weight of each successor.
         rewards: For each of them, the expected team reward. Empty if the game has none.
     """
 
-    labels: frozenset[str]
+    labels: Collection[str]
     terminal: bool
     outcomes: dict[Vector, dict[Vector, int]]
     rewards: dict[Vector, float]
@@ -48,6 +52,7 @@ class Rules:
         self._game, self._joint = game, joint_actions(game.action_counts)
         self._graph = graph
         self._compiled = jax.jit(self._play)
+        self._gauge = Gauge(game, 1)
 
     def situation(self, state: Vector) -> Situation:
         if self._graph is not None:
@@ -73,9 +78,8 @@ class Rules:
                     if weight > 0:
                         row[tuple(successor)] += weight
         labels = frozenset(self._game.label_names[i] for i in np.flatnonzero(truth))
-        return Situation(
-            labels | {ENDED} if terminal else labels, bool(terminal), outcomes, rewards
-        )
+        step = step_of(labels | {ENDED} if terminal else labels, self._gauge.named(state))
+        return Situation(step, bool(terminal), outcomes, rewards)
 
     def _play(self, vector: Any) -> tuple[Any, ...]:
         game = self._game
@@ -103,4 +107,5 @@ class Rules:
                     earned = edge.env_prob * math.fsum(edge.rewards) / len(edge.rewards)
                     rewards[edge.joint_action] = rewards.get(edge.joint_action, 0.0) + earned
         labels, terminal = graph.true_labels(state), graph.kind[state] == TERMINAL
-        return Situation(labels | {ENDED} if terminal else labels, terminal, outcomes, rewards)
+        step = step_of(labels | {ENDED} if terminal else labels, graph.quantities_in(state))
+        return Situation(step, terminal, outcomes, rewards)

@@ -127,7 +127,7 @@ def _check_steps(view: View, graph: JointGraph, table: ViewTable, state: np.ndar
 
 
 def _truth(view: View, graph: JointGraph, monitor: Monitor) -> np.ndarray:
-    return graph.valuation([view.labels[label] for label in monitor.labels])
+    return graph.valuation(list(map(view.own_name, monitor.labels)))
 
 
 def _check_alone(
@@ -173,9 +173,9 @@ def _check_ending(reached: Mapping[Monitor, set[int]], ending: set[str]) -> None
     tied = [monitor for monitor in reached if any(uses[name] > 1 for name in monitor.labels)]
     if any(monitor.states > 1 for monitor in tied):
         for monitor in tied:
-            states = reached[monitor]
+            states, last = reached[monitor], {name: name in ending for name in monitor.labels}
             for _ in range(monitor.states):
-                states = {monitor.step(state, ending) for state in states}
+                states = {monitor.step(state, last) for state in states}
             require(REJECT not in states, "Its conjuncts may contradict each other at the end.")
 
 

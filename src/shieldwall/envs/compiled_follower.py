@@ -14,6 +14,7 @@ from shieldwall.game.circuit import words
 from shieldwall.game.circuit.game import MAX_LISTED, GameCircuit
 from shieldwall.game.circuit.sat import Solver
 from shieldwall.game.game import Game, flatten
+from shieldwall.game.quantities import Gauge
 from shieldwall.game.sampling import draw_actions, start_states
 from shieldwall.runtime.running import state_numbers
 from shieldwall.xla import full_precision
@@ -38,6 +39,7 @@ class CompiledFollower(Follower):
         self._listed = bounds is None or count <= _TRIED
         self._outcome = bounds and _as_jax_types(bounds[0])
         self._facts, self._steps, self._step = map(_compiled, (_facts, _steps, _step), [game] * 3)
+        self._gauge = Gauge(game, 1)
         self._rows: dict[bytes, int] = {}
         self._time = 0
 
@@ -74,7 +76,7 @@ class CompiledFollower(Follower):
             vector, np.int32(self._time)
         )
         self.labels = {self.game.label_names[i] for i in np.flatnonzero(truth)}
-        self.ended = bool(ended)
+        self.quantities, self.ended = self._gauge.named(vector), bool(ended)
         return possible
 
     def _require_bounds(self, *, final: bool) -> None:

@@ -19,6 +19,7 @@ from shieldwall.game.outside import (
     checked_reset,
     own_mask,
     real_labels,
+    real_quantities,
     require_hooks,
     require_observe,
     require_same_team,
@@ -71,11 +72,13 @@ class Follower(ABC):
 
     Attributes:
         labels: Those that are true in the current state.
+        quantities: Their values there.
         ended: Whether the model's episode has ended there.
         known: Whether the model says what follows it.
     """
 
     labels: set[str]
+    quantities: dict[str, int]
     ended: bool
     known: bool
 
@@ -189,6 +192,7 @@ class ListedFollower(Follower):
         if number not in foreseen:
             raise self.unforeseen(state, [self._names[n] for n in foreseen[:SHOWN]], len(foreseen))
         kind, self.labels = self._graph.kind[number], set(self._graph.true_labels(number))
+        self.quantities = self._graph.quantities_in(number)
         self.ended, self.known = kind == TERMINAL, kind != FRONTIER
 
     def observations(self) -> np.ndarray:
@@ -271,12 +275,16 @@ class Comparison:
     def _other_label(self) -> str | None:
         returned, compared = self.labels(self.env), self.label_names
         if isinstance(returned, Mapping):
-            compared = compared.intersection(returned)
-            if not compared:
+            compared, modelled = compared.intersection(returned), self.model.quantities
+            measured = [name for name in modelled if name in returned]
+            if not compared and not measured:
                 raise InputError(
                     f"labels(env) gave {sorted(returned)}, and none of the model's labels: "
-                    f"{', '.join(self.model.game.label_names)}."
+                    f"{', '.join([*self.model.game.label_names, *modelled])}."
                 )
+            for name, value in real_quantities(returned, measured).items():
+                if value != modelled[name]:
+                    return f"{name} is {value} in the environment, but {modelled[name]}"
         real = set(real_labels(returned, self.label_names, compared))
         for label in sorted(real ^ (self.model.labels & compared)):
             return f"{label} is {label in real} in the environment, but {label not in real}"

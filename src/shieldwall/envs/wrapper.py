@@ -13,6 +13,7 @@ from shieldwall.envs.masked import MaskedEnv, StepResult, require_replacement
 from shieldwall.errors import InputError, ShieldError
 from shieldwall.game import outside
 from shieldwall.game.outside import Infos, Observe, own_mask, split_mask, without_mask
+from shieldwall.logic.comparison import step_of
 from shieldwall.logic.ending import ENDED, under
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.runtime.actions import Vector, combinations
@@ -196,7 +197,8 @@ class ShieldedEnv(WrappedEnv):
         self._label_names = None if tracker.model is None else tracker.model.label_names
         with well_formed():
             monitor = Monitor.from_formula(saved.claim["formula"], labels=self._label_names)
-            self._monitor, self._read_labels = under(saved.ending, monitor), monitor.labels
+            self._monitor, self._quantities = under(saved.ending, monitor), monitor.quantities
+            self._read_labels = [name for name in monitor.labels if name not in monitor.comparisons]
             _warn_of_opponent(saved.claim.get("opponent"))
         self._certain, self._watched = not saved.claim.get("bound"), self._monitor.initial
 
@@ -225,7 +227,10 @@ class ShieldedEnv(WrappedEnv):
                 "misspelt one could go unnoticed. Give a dict of the formula's to True or False."
             )
         true = outside.real_labels(returned, self._label_names or frozenset(), self._read_labels)
-        self._watched = self._monitor.step(before, [*true, ENDED] if ended else true)
+        true = [*true, ENDED] if ended else true
+        if self._quantities:
+            true = step_of(true, outside.real_quantities(returned, self._quantities))
+        self._watched = self._monitor.step(before, true)
 
     def _follow(self, executed: Vector | None) -> None:
         if self._project is None:

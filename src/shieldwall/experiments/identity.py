@@ -16,6 +16,7 @@ from shieldwall.experiments.workers import installed_package
 from shieldwall.game.dtypes import as_written
 from shieldwall.game.game import flatten
 from shieldwall.game.identity import afresh, digest, game_identity, policy_identity
+from shieldwall.game.quantities import Gauge
 from shieldwall.learn.compilation import FOR_RUNNING_ONCE
 from shieldwall.spec.profile import Profile
 from shieldwall.spec.task import Task
@@ -182,8 +183,13 @@ def _episodes(task: Task) -> dict[str, Any]:
     chosen = random.randint(len(weights), size=_EPISODES)
     starts = jax.tree.map(lambda leaf: np.asarray(leaf)[chosen], states)
     named = game.max_steps, game.label_names, list(task.formulas.items()), dict(task.unsafe)
+    played = episode(starts, for_actions.astype(np.float32), for_chance.astype(np.float32))
+    if game.quantity_names:
+        # As a digest: next to large values, a sum would not show that a small one changed.
+        values = Gauge(game)(np.concatenate(played["states"]))
+        played["quantities"] = np.frombuffer(digest(game.quantity_names, values).encode(), "B")
     return {
-        **episode(starts, for_actions.astype(np.float32), for_chance.astype(np.float32)),
+        **played,
         "starts": np.asarray(weights) / np.sum(weights),
         "formulas or time limit": np.frombuffer(hashlib.sha256(repr(named).encode()).digest(), "B"),
     }

@@ -27,7 +27,8 @@ _RESULTS = {
     **dict.fromkeys(("terminal", "finished", "success", "legal"), np.bool_),
     **dict.fromkeys(("observe", "global_state"), np.float32),
 }
-RULES = frozenset({*_RESULTS, "step", "label", "chance_weights", "sample_chance", "sample_start"})
+_DICTS = ("label", "quantities")
+RULES = frozenset({*_RESULTS, *_DICTS, "step", "chance_weights", "sample_chance", "sample_start"})
 
 _uncast = ContextVar("uncast", default=False)
 written = ContextVar("written", default=False)
@@ -98,7 +99,7 @@ def _call(game: Any, name: str, rule: Any, /, *given: Any, **named: Any) -> Any:
             return _as_state(game, result)
         if name == "sample_chance":
             return _as_chance(game, result)
-        return result if name == "label" else jnp.asarray(result, _RESULTS[name])
+        return result if name in _DICTS else jnp.asarray(result, _RESULTS[name])
 
 
 def whole_fields(state: Any) -> list[Any]:
@@ -176,6 +177,8 @@ def _reading(game: Any, flags: list[bool]) -> tuple[int, list[bool]]:
         chance = game.sample_chance(jax.random.key(0), state, actions)
         for name in ("label", "terminal", "finished", "success", "legal"):
             getattr(game, name)(state)
+        if game.has_quantities():
+            game.quantities(state)
         game.observe(state, jnp.int32(0))
         return game.step(state, actions, chance)[0]
 

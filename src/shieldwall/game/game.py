@@ -3,8 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 from numbers import Integral
 from typing import Any, Generic, Self, TypeVar
 
@@ -18,7 +19,9 @@ from shieldwall.game import dtypes
 from shieldwall.game.draw import draw_between, draw_weighted, thresholds
 from shieldwall.game.dtypes import flatten as flatten
 from shieldwall.game.dtypes import whole_fields as whole_fields
+from shieldwall.game.quantities import compare, measured
 from shieldwall.limits import MAX_ACTIONS
+from shieldwall.logic.comparison import Comparison, covers, require_apart, require_comparison
 from shieldwall.logic.ending import ENDED
 
 State = TypeVar("State")
@@ -92,12 +95,16 @@ class Game(ABC, Generic[State]):
         """The next state and each agent's reward, given one outcome of chance."""
 
     @abstractmethod
-    def label(self, state: State) -> Labels:
-        """The truth of every label."""
-
-    @abstractmethod
     def observe(self, state: State, time: Int[Array, ""]) -> Float[Array, "agents features"]:
         """What each agent sees after `time` steps, as float32."""
+
+    def label(self, state: State) -> Labels:
+        """The truth of every label. A tuple of names takes an array."""
+        return {}
+
+    def quantities(self, state: State) -> Labels:
+        """Integers that formulas may compare, as in `G(level <= 5)`, named like labels."""
+        return {}
 
     def observation_bounds(self) -> tuple[Any, Any]:
         """The least and greatest value of each feature: two numbers, or two vectors."""
@@ -184,7 +191,7 @@ class Game(ABC, Generic[State]):
 
     def forget_derived(self) -> None:
         """Drop all that was derived from the rules."""
-        for name in ("_x64", "field_bounds", "_bool_fields", "label_names"):
+        for name in ("_x64", "field_bounds", "_bool_fields", "label_names", "quantity_names"):
             vars(self).pop(name, None)
 
     def check_declarations(self) -> None:
@@ -286,8 +293,37 @@ class Game(ABC, Generic[State]):
                 raise InputError(f"Two labels are called {name!r}.")
         return tuple(names)
 
+    def has_quantities(self) -> bool:
+        """Whether it has that rule. An array of the same name is the game's own affair."""
+        return callable(self.quantities) and self.overrides_rule("quantities")
+
+    @cached_property
+    def quantity_names(self) -> tuple[str, ...]:
+        names: list[str] = []
+
+        def collect(vector: Array) -> None:
+            names.extend(chain(*measured(self, self.unflatten(vector))))
+
+        if self.has_quantities():
+            with users_code("Tracing the game's quantities"), dtypes.game_mode(self):
+                jax.eval_shape(collect, jax.ShapeDtypeStruct(self.field_bounds[0].shape, jnp.int32))
+            for name in (name for name, count in Counter(names).items() if count > 1):
+                raise InputError(f"Two quantities are called {name!r}.")
+            require_apart(self.label_names, names)
+        return tuple(names)
+
+    def require_names(self, kind: str, names: Iterable[str]) -> None:
+        """Refuses what is no label, no quantity and no comparison of quantities."""
+        labels, quantities = frozenset(self.label_names), frozenset(self.quantity_names)
+        for name in names:
+            if name not in labels and not covers(quantities, name):
+                raise unknown(kind, name, (*self.label_names, *self.quantity_names))
+
+    def _compared(self, state: State, comparisons: list[Comparison]) -> Array:
+        return compare(self, state, comparisons)
+
     def valuation(self, state: State, names: Sequence[str] | None = None) -> Bool[Array, " labels"]:
-        """The truth of the labels `names`, or of all `label_names`."""
+        """The truth of the labels and comparisons `names`, or of all `label_names`."""
         families = {
             (key,) if isinstance(key, str) else key: jnp.ravel(truth).astype(bool)
             for key, truth in self.label(state).items()
@@ -298,9 +334,10 @@ class Game(ABC, Generic[State]):
                 families[ENDED,] = jnp.ravel(self.terminal(state))
             # Picking from the families lets the compiler drop those that nobody reads.
             place = {name: (key, i) for key in families for i, name in enumerate(key)}
-            for name in names:
-                if name not in place:
-                    raise unknown("label", name, place)
+            if others := tuple(name for name in names if name not in place):
+                comparisons = [require_comparison(name, place) for name in others]
+                families[others] = self._compared(state, comparisons)
+                place |= {name: (others, i) for i, name in enumerate(others)}
             parts = [families[key][i : i + 1] for key, i in map(place.__getitem__, names)]
         return jnp.concatenate(parts) if parts else jnp.zeros(0, bool)
 

@@ -43,6 +43,8 @@ def listing_identity(game: ListedGame) -> str:
     graph, finished, success = game.listing()
     parts = {field.name: getattr(graph, field.name) for field in fields(graph)}
     parts["names"] = graph.names and "\n".join(map(spelling, graph.names))
+    if not graph.quantity_names:  # the digest is then as it was before games had any
+        del parts["quantity_names"], parts["quantities"]
     return digest(parts, finished, success, game.max_steps)
 
 
@@ -58,6 +60,9 @@ def traced_identity(game: Game[Any]) -> str:
 
     def labels(state: Any) -> Any:
         return {repr(names): truth for names, truth in game.label(state).items()}
+
+    def quantities(state: Any) -> Any:
+        return {repr(names): values for names, values in game.quantities(state).items()}
 
     def listed() -> Any:
         return jax.tree.leaves(game.chances()), _program(game.chance_weights, *move())
@@ -75,6 +80,7 @@ def traced_identity(game: Game[Any]) -> str:
         lambda: listed() if game.chance_count() <= MOST_LISTED_CHANCES else game.chance_count(),
         *map(of_state, (labels, game.legal, game.finished, game.terminal, game.success)),
         *(of_state(rule, number) for rule in (game.observe, game.global_state)),
+        *([of_state(quantities)] if game.has_quantities() else []),
     ]
     return digest(*map(_or_failure, parts))
 

@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from shieldwall.errors import unknown
+from shieldwall.logic.comparison import require_comparison
 from shieldwall.logic.ending import ENDED
 from shieldwall.runtime.actions import joint_actions as joint_actions
 from shieldwall.runtime.actions import joint_count as joint_count
@@ -39,6 +39,7 @@ class JointGraph:
         states: Integers [states, fields], each a flattened state of the game.
         kind: int8 [states]: `EXPANDED`, `TERMINAL` or `FRONTIER`.
         labels: bool [states, len(label_names)].
+        quantities: int64 [states, len(quantity_names)], or None if there are none.
         starts: int32 [starts], distinct states.
         start_weights: float64 [starts], summing to one.
         choice: int32 [states, joint actions]; -1 where the joint action is not available.
@@ -73,6 +74,8 @@ class JointGraph:
     names: tuple[Hashable, ...] | None = None
     stopped_by: str | None = None
     basis: str = "proved"
+    quantity_names: tuple[str, ...] = ()
+    quantities: np.ndarray | None = None
 
     @property
     def state_count(self) -> int:
@@ -106,18 +109,19 @@ class JointGraph:
         return np.add.reduceat(weighted, self.edge_start[:-1]) if len(weighted) else weighted
 
     def valuation(self, names: Sequence[str]) -> np.ndarray:
-        """bool [states, len(names)]."""
+        """bool [states, len(names)], for labels and comparisons."""
         if ENDED in names:
             place = names.index(ENDED)
             others = self.valuation([*names[:place], *names[place + 1 :]])
             return np.insert(others, place, self.kind == TERMINAL, axis=1)
-        for name in names:
-            if name not in self.label_names:
-                raise unknown("label", name, self.label_names)
-        return self.labels[:, [self.label_names.index(name) for name in names]]
+        return valuation(names, self.label_names, self.labels, self.quantity_names, self.quantities)
 
     def true_labels(self, state: int) -> frozenset[str]:
         return frozenset(self.label_names[i] for i in np.flatnonzero(self.labels[state]))
+
+    def quantities_in(self, state: int) -> dict[str, int]:
+        values = [] if self.quantities is None else self.quantities[state].tolist()
+        return dict(zip(self.quantity_names, values, strict=True))
 
     def edges(self, state: int) -> Iterator[Edge]:
         """The edges that leave a state, for people to read; solvers use the arrays."""
@@ -130,3 +134,24 @@ class JointGraph:
                     None if self.probability is None else float(self.probability[edge]),
                     None if self.reward is None else tuple(self.reward[edge].tolist()),
                 )
+
+
+def valuation(
+    names: Sequence[str],
+    label_names: Sequence[str],
+    labels: np.ndarray,
+    quantity_names: Sequence[str],
+    quantities: Any,
+) -> np.ndarray:
+    """bool [states, len(names)], from the labels and the quantities of some states."""
+    columns = {name: i for i, name in enumerate(label_names)}
+    if all(name in columns for name in names):
+        return labels[:, [columns[name] for name in names]]
+
+    def truth(name: str) -> np.ndarray:
+        if name in columns:
+            return labels[:, columns[name]]
+        comparison = require_comparison(name, label_names)
+        return comparison.holds(quantity_names, lambda q: quantities[:, quantity_names.index(q)])
+
+    return np.stack(list(map(truth, names)), axis=1)

@@ -12,6 +12,7 @@ from shieldwall.game.draw import draw_between, thresholds
 from shieldwall.game.game import Game, Labels
 from shieldwall.game.joint_graph import EXPANDED, JointGraph
 from shieldwall.limits import DEFAULT_LIMITS, Limits
+from shieldwall.logic.comparison import Comparison
 from shieldwall.logic.monitor import Monitor
 
 DEFAULT_MAX_STEPS = 100
@@ -114,6 +115,17 @@ class ListedGame(Game[Any]):
     def label(self, state: Array) -> Labels:
         names = self.graph.label_names
         return {names: jnp.asarray(self.graph.labels)[state]} if names else {}
+
+    @cached_property
+    def quantity_names(self) -> tuple[str, ...]:
+        return self.graph.quantity_names
+
+    def quantities(self, state: Any) -> dict[Any, Any]:
+        """Of a state that is known, not traced: they may be too wide for JAX."""
+        return self.graph.quantities_in(int(state))
+
+    def _compared(self, state: Array, comparisons: list[Comparison]) -> Array:
+        return jnp.asarray(self.graph.valuation(list(map(str, comparisons))))[state]
 
     def observe(self, state: Array, time: Array) -> Float[Array, "agents features"]:
         seen = jnp.asarray(self.observations)[state]

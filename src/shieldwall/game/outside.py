@@ -9,6 +9,7 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from shieldwall.errors import InputError, unknown
+from shieldwall.logic.comparison import whole
 
 Infos = dict[str, dict[str, Any]]
 # From an agent and its observation in the environment, to its observation in the model.
@@ -125,6 +126,17 @@ def require_same_team(env: Any, agents: Sequence[str], action_counts: Sequence[i
             raise InputError(
                 f"{agent} has the action space {space}, but Discrete({count}) in the model."
             )
+
+
+def real_quantities(returned: Any, needed: Collection[str]) -> dict[str, int]:
+    """The values of the `needed` quantities, which stand in the dict of labels."""
+    for name in needed:
+        if not isinstance(returned, Mapping) or name not in returned:
+            raise InputError(
+                f"labels(env) lacks the quantity {name!r}, which the formula compares. Give a dict "
+                f"with its value beside the labels, as in {{{name!r}: 3}}, not {returned!r:.200}."
+            )
+    return {name: whole(name, returned[name]) for name in needed}
 
 
 def real_labels(returned: Any, declared: frozenset[str], needed: Iterable[str]) -> Collection[str]:

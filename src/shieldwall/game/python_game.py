@@ -17,9 +17,11 @@ from shieldwall.game.python_rules import (
     Rules,
     call,
     field_values,
+    quantity_names,
     start_shares,
 )
 from shieldwall.limits import DEFAULT_LIMITS, Limits
+from shieldwall.logic.comparison import require_apart
 from shieldwall.logic.monitor import Monitor
 
 OfState = Callable[[Any], Any]
@@ -45,6 +47,8 @@ class PythonGame(ListedGame):
         labels: From a state to a dict of every label's truth; with `label_names`, the set of the
             true ones will do.
         label_names: All labels that exist.
+        quantities: From a state to a dict of integers that formulas may compare, as in
+            `G(level <= 5)`. With it, `labels` may be left out.
         terminal: Whether the episode has ended for everyone.
         finished: By agent, whether it has left the game. From then on it plays action 0.
         legal: By agent, the list of actions that the rules offer.
@@ -71,8 +75,9 @@ class PythonGame(ListedGame):
         starts: Iterable[Hashable] | Mapping[Hashable, float],
         step: OfStep | None = None,
         successors: OfStep | None = None,
-        labels: OfState,
+        labels: OfState | None = None,
         label_names: Sequence[str] | None = None,
+        quantities: OfState | None = None,
         terminal: OfState | None = None,
         finished: OfState | None = None,
         legal: OfState | None = None,
@@ -86,6 +91,9 @@ class PythonGame(ListedGame):
     ) -> None:
         if (step is None) == (successors is None):
             raise InputError("Give either step= (with probabilities) or successors= (without).")
+        if labels is None and (quantities is None or label_names):
+            raise InputError("Give labels= for formulas to name, quantities= to compare, or both.")
+        labels = _no_labels if labels is None else labels
         for name, value in ("max_steps", max_steps), ("max_calls", max_calls):
             if not _is_count(value):
                 raise InputError(f"{name} is {value!r}; it must be an integer from 1 to 2^31 - 1.")
@@ -100,13 +108,21 @@ class PythonGame(ListedGame):
         if not listed or not all(isinstance(name, str) for name in label_names):
             raise InputError(f"The labels' names must be a list of strings, not {label_names!r}.")
         self.label_names = tuple(sorted(set(label_names)))
-        self._stop = None if within is None else Monitor.from_formula(within, labels=label_names)
+        self.quantity_names = ()
+        if quantities is not None:
+            self.quantity_names = call("quantities", quantities, quantity_names, next(iter(shares)))
+        require_apart(self.label_names, self.quantity_names)
+        self._stop = None
+        if within is not None:
+            measured = self.quantity_names
+            self._stop = Monitor.from_formula(within, labels=label_names, quantities=measured)
         self._observe, self._draw = observe, draw
         self._listing: Listing | None = None
         self._rules = Rules(
             agents=self.agents,
             action_counts=self.action_counts,
             label_names=self.label_names,
+            quantity_names=self.quantity_names,
             known=known,
             starts=shares,
             max_steps=self.max_steps,
@@ -115,6 +131,7 @@ class PythonGame(ListedGame):
             step=step,
             successors=successors,
             labels=labels,
+            quantities=quantities,
             terminal=terminal,
             finished=finished,
             legal=legal,
@@ -126,7 +143,7 @@ class PythonGame(ListedGame):
             self.freeze()
             if not _is_count(self.max_steps):
                 raise InputError(f"max_steps is {self.max_steps!r}; it must be from 1 to 2^31 - 1.")
-            declared = ("agents", "action_counts", "label_names", "max_steps")
+            declared = ("agents", "action_counts", "label_names", "quantity_names", "max_steps")
             self._rules = replace(self._rules, **{name: getattr(self, name) for name in declared})
             known = KnownStates()
             starts = {known.admit(state): share for state, share in self._rules.starts.items()}
@@ -178,6 +195,10 @@ def _team(agents: Mapping[Any, int]) -> tuple[tuple[str, ...], tuple[int, ...]]:
         )
     names: list[Any] = [name if isinstance(name, str) else int(name) for name in agents]
     return tuple(names), tuple(map(int, agents.values()))
+
+
+def _no_labels(_: Hashable) -> dict[str, bool]:
+    return {}
 
 
 def _declared_labels(returned: Any) -> list[str]:

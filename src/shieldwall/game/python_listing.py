@@ -13,6 +13,7 @@ from shieldwall.game.joint_graph import EXPANDED, FRONTIER, TERMINAL, JointGraph
 from shieldwall.game.listed import Listing
 from shieldwall.game.python_rules import Outcomes, Rules, shown
 from shieldwall.limits import Limits
+from shieldwall.logic.comparison import step_of
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.progress import progress
 
@@ -34,6 +35,7 @@ class Lister:
         self.numbers: dict[Hashable, int] = {}
         self.names: list[Hashable] = []
         self.labels: list[frozenset[str]] = []
+        self.quantities: list[tuple[int, ...]] = []
         self.finished: list[tuple[bool, ...]] = []
         self.shared: dict[Any, Any] = {}  # most states have the same labels and flags as another
         # In the order of expansion:
@@ -59,11 +61,15 @@ class Lister:
     def _expand_within(
         self, stop: Monitor, starts: list[int], report: Callable[[float], None]
     ) -> None:
-        queue = [(number, stop.step(stop.initial, self.labels[number])) for number in starts]
+        def step(before: int, number: int) -> int:
+            values = dict(zip(self.rules.quantity_names, self.quantities[number], strict=True))
+            return stop.step(before, step_of(self.labels[number], values))
+
+        queue = [(number, step(stop.initial, number)) for number in starts]
         seen = set(queue)
         for number, watched in queue:
             if watched != REJECT:
-                reached = {(n, stop.step(watched, self.labels[n])) for n in self._expand(number)}
+                reached = {(n, step(watched, n)) for n in self._expand(number)}
                 queue += sorted(reached - seen)
                 seen |= reached
                 self._require(len(seen), "--max-states", "pairs of a state and a monitor state")
@@ -79,6 +85,7 @@ class Lister:
             labels, finished = self.rules.labels_of(state), self.rules.finished_in(state)
             self.names.append(state)
             self.labels.append(self.shared.setdefault(labels, labels))
+            self.quantities.append(self.rules.quantities_of(state))
             self.finished.append(self.shared.setdefault(finished, finished))
         return number
 
@@ -145,6 +152,8 @@ class Lister:
         for number in self.rng.sample(range(len(self.names)), min(len(self.names), _REPEATS)):
             state = self.names[number]
             _require_same("labels", (state,), self.labels[number], rules.labels_of(state))
+            values = self.quantities[number], rules.quantities_of(state)
+            _require_same("quantities", (state,), *values)
             ended = self.finished[number], rules.finished_in(state)
             _require_same(
                 "terminal" if rules.terminal and any(map(all, ended)) else "finished",
@@ -194,6 +203,8 @@ class Lister:
             names=names,
             stopped_by=stop.formula if stop is not None and FRONTIER in kind else None,
             basis=rules.basis,
+            quantity_names=rules.quantity_names,
+            quantities=np.array(self.quantities, np.int64)[order] if rules.quantity_names else None,
         )
         success = [
             rules.success_in(name, k == TERMINAL) for name, k in zip(names, kind, strict=True)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shieldwall.errors import InputError, LimitError, unknown
+from shieldwall.logic.comparison import whole
 from shieldwall.runtime.named import spelling
 
 # For each successor, its probability and its rewards times that probability, if they are known.
@@ -145,6 +146,7 @@ class Rules:
     agents: tuple[str, ...]
     action_counts: tuple[int, ...]
     label_names: tuple[str, ...]
+    quantity_names: tuple[str, ...]
     known: KnownStates
     starts: Mapping[Hashable, float]
     max_steps: int
@@ -153,6 +155,7 @@ class Rules:
     step: Callable[..., Any] | None
     successors: Callable[..., Any] | None
     labels: Callable[..., Any]
+    quantities: Callable[..., Any] | None
     terminal: Callable[..., Any] | None
     finished: Callable[..., Any] | None
     legal: Callable[..., Any] | None
@@ -166,6 +169,11 @@ class Rules:
 
     def labels_of(self, state: Hashable) -> frozenset[str]:
         return call("labels", self.labels, lambda held: true_labels(held, self.label_names), state)
+
+    def quantities_of(self, state: Hashable) -> tuple[int, ...]:
+        if self.quantities is None:
+            return ()
+        return call("quantities", self.quantities, self._quantities, state)
 
     def finished_in(self, state: Hashable) -> tuple[bool, ...]:
         """Who has finished: everyone, just in terminal states."""
@@ -249,6 +257,18 @@ class Rules:
             sides.append(sorted(map(int, actions)))
         return sides
 
+    def _quantities(self, returned: Any) -> tuple[int, ...]:
+        if (names := quantity_names(returned)) != self.quantity_names:
+            odd = min(set(names) ^ set(self.quantity_names))
+            raise Mistake(
+                f"It {'adds' if odd in names else 'lacks'} the quantity {odd!r}. Every state needs "
+                "the same quantities."
+            )
+        values = tuple([whole(name, returned[name]) for name in names])
+        if not all(-(2**63) <= value < 2**63 for value in values):
+            raise Mistake(f"A quantity has 64 bits with its sign, and these are {shown(returned)}.")
+        return values
+
     def _finished(self, returned: Any) -> tuple[bool, ...]:
         return tuple(map(truth, self._by_agent(returned)))
 
@@ -281,6 +301,12 @@ def true_labels(returned: Any, names: Sequence[str]) -> frozenset[str]:
         missing = next(name for name in names if name not in given)
         raise Mistake(f"It lacks the label {missing!r}. Every state needs the same labels.")
     return frozenset(name for name, holds in given.items() if truth(holds))
+
+
+def quantity_names(returned: Any) -> tuple[str, ...]:
+    if not isinstance(returned, Mapping) or not all(isinstance(name, str) for name in returned):
+        raise Mistake(f"Return a dict of names to integers, not {returned!r}.")
+    return tuple(sorted(returned))
 
 
 def start_shares(

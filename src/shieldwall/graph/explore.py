@@ -14,7 +14,9 @@ from shieldwall.game.joint_graph import (
     JointGraph,
     joint_actions,
     joint_count,
+    valuation,
 )
+from shieldwall.game.quantities import Gauge
 from shieldwall.game.sampling import weighted_starts
 from shieldwall.graph import interning
 from shieldwall.graph.expansion import expansion_of
@@ -55,12 +57,12 @@ class Explorer:
         self.game, self.stop, self.limits = game, stop, limits
         _refuse_if_hopeless(game, limits, whole=stop is None or not game.finite)
         self._actions = joint_count(game.action_counts)
-        if stop is not None:
-            self._watched = [game.label_names.index(name) for name in stop.labels]
         self._joint = joint_actions(game.action_counts)
         self._rules = expansion_of(game)
         self._states = interning.KeySet(self._rules.packing.words)
         self._labels = np.empty((0, len(game.label_names)), bool)
+        self._gauge = Gauge(game)
+        self._quantities = np.empty((0, len(game.quantity_names)), np.int64)
         self._kind = np.empty(0, np.int8)
         self._described = 0
         # Rows are kept once for each core: the part of a state that the rules read.
@@ -127,9 +129,11 @@ class Explorer:
                 f"The graph has more than {limits.max_states:,} states. "
                 "Choose a smaller instance, or raise --max-states."
             )
-        if states * self._labels.shape[1] > 16 * limits.max_edges:
+        labels, quantities = self._labels.shape[1], self._quantities.shape[1]
+        if states * (labels + 8 * quantities) > 16 * limits.max_edges:
             raise LimitError(
-                f"The graph has over {states:,} states of {self._labels.shape[1]:,} labels each, "
+                f"The graph has over {states:,} states of {labels:,} labels "
+                f"{f'and {quantities:,} quantities ' if quantities else ''}each, "
                 "too many to keep. Choose a smaller instance, or raise --max-edges."
             )
         edges = max(edges, self._edge_start[self._row_start[self._expanded]])
@@ -144,14 +148,19 @@ class Explorer:
         batch, begin = self._rules.describe_batch, self._described
         end = self._described = min(begin + batch, self._states.count)
         labels, terminal = self._rules.describe(self._states.keys[begin:end])
-        self._labels, self._kind, self._core_of = (
-            _grown(array, end) for array in (self._labels, self._kind, self._core_of)
+        self._labels, self._quantities, self._kind, self._core_of = (
+            _grown(a, end) for a in (self._labels, self._quantities, self._kind, self._core_of)
         )
         self._labels[begin:end] = labels
+        game, quantities = self.game, self._quantities[begin:end]
+        if game.quantity_names:
+            fields = self._rules.packing.unpack(self._states.keys[begin:end].T)
+            quantities[:] = self._gauge(np.stack(fields, axis=1))
         kind = self._kind[begin:end]
         kind[:] = EXPANDED
         if self.stop is not None:
-            after = self.stop.table(self._labels[begin:end, self._watched])
+            facts = game.label_names, labels, game.quantity_names, quantities
+            after = self.stop.table(valuation(self.stop.labels, *facts))
             kind[(after == REJECT).all(axis=0)] = FRONTIER
         kind[terminal] = TERMINAL
         self._core_of[begin:end] = -1
@@ -233,6 +242,8 @@ class Explorer:
             reward=edges[2],
             max_steps=game.max_steps,
             stopped_by=None if self.stop is None else self.stop.formula,
+            quantity_names=game.quantity_names,
+            quantities=self._quantities[:count].copy() if game.quantity_names else None,
         )
 
 

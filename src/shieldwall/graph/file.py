@@ -11,7 +11,8 @@ from shieldwall.files import check_output, read_archive, write_archive
 from shieldwall.game.joint_graph import JointGraph
 from shieldwall.graph import drn
 
-FORMAT_VERSION = 1
+# Version 2 adds quantities, and is written only for a graph that has them.
+FORMAT_VERSION = 2
 
 
 def check_graph_output(path: str | Path) -> None:
@@ -34,9 +35,11 @@ def write_graph(graph: JointGraph, path: str | Path) -> None:
     parts = {field.name: getattr(graph, field.name) for field in fields(graph)}
     if graph.names is not None:
         parts["names"] = [repr(name) for name in graph.names]
+    if not graph.quantity_names:
+        del parts["quantity_names"], parts["quantities"]
     arrays = {name: part for name, part in parts.items() if isinstance(part, np.ndarray)}
     header = {name: part for name, part in parts.items() if name not in arrays}
-    write_archive(path, "graph", FORMAT_VERSION, {"graph": header}, arrays)
+    write_archive(path, "graph", 2 if graph.quantity_names else 1, {"graph": header}, arrays)
 
 
 def load_graph(path: str | Path) -> JointGraph:
@@ -61,9 +64,12 @@ def _consistent(graph: JointGraph) -> bool:
     """Whether every index is in range, which the compiled solvers take on trust."""
     states, edges, rows = graph.state_count, len(graph.successor), np.diff(graph.row_start)
     per_edge = graph.probability, graph.interval, graph.reward
+    quantities = np.zeros((states, 0), np.int64) if graph.quantities is None else graph.quantities
     return bool(
         len(rows) == len(graph.states) == states
         and graph.labels.shape == (states, len(graph.label_names))
+        and quantities.shape == (states, len(graph.quantity_names))
+        and quantities.dtype == np.int64
         and graph.choice.shape == (states, np.prod(graph.action_counts))
         and graph.row_start[0] == graph.edge_start[0] == 0
         and graph.row_start[-1] == len(graph.edge_start) - 1

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from shieldwall.game.game import Game
 from shieldwall.game.joint_graph import JointGraph
+from shieldwall.logic.ending import ENDED
 
 
 @dataclass(frozen=True)
@@ -51,16 +53,16 @@ def counterexample(
     labels: Sequence[str],
 ) -> Counterexample:
     """`path` pairs the joint action taken (-1 at first) with the state of `graph` it led to."""
-    steps = []
+    steps, names = [], [label for label in dict.fromkeys(labels) if label != ENDED]
+    truth = graph.valuation(names)
     for joint, state in path:
         vector = graph.states[state].astype(np.int32)
         picture = game.draw_text(game.unflatten(vector)) if game else str(vector.tolist())
-        true = graph.true_labels(state)
         steps.append(
             TraceStep(
                 None if joint < 0 else tuple(graph.joint_actions[joint].tolist()),
                 tuple(vector.tolist()),
-                tuple(label for label in dict.fromkeys(labels) if label in true),
+                tuple(compress(names, truth[state])),
                 picture,
             )
         )

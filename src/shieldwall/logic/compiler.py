@@ -1,6 +1,6 @@
 """From a formula's text to its minimal automaton, within limits on time and memory."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -13,8 +13,9 @@ from oxidd.util import DDMemoryError
 from shieldwall.errors import FormulaError, LimitError
 from shieldwall.logic.automaton import Automaton, minimise
 from shieldwall.logic.circuit import Circuit, to_circuit
+from shieldwall.logic.formula import Formula
 from shieldwall.logic.progression import OverBudgetError, Progression, Schedule
-from shieldwall.logic.syntax import excerpt, parse
+from shieldwall.logic.syntax import excerpt
 from shieldwall.logic.tableau import Tableau, stalls
 
 # The BDD library recurses once for each variable, on the caller's stack.
@@ -43,13 +44,9 @@ class Diagram(NamedTuple):
     depth: int
 
 
-def compile_formula(
-    text: str, labels: Collection[str] | None, max_states: int
-) -> tuple[tuple[str, ...], Diagram]:
-    """The labels of a safety formula, and the minimal automaton that rejects its bad prefixes."""
-    formula = parse(text, labels)
-    named = formula.labels
-    circuit = to_circuit(formula, named)
+def compile_formula(text: str, formula: Formula, max_states: int) -> Diagram:
+    """The minimal automaton that rejects the bad prefixes of `formula`, which `text` spells."""
+    circuit = to_circuit(formula, formula.labels)
     try:
         diagram = _diagram(circuit, max(max_states, _MIN_BUDGET))
     except OverBudgetError as error:
@@ -66,7 +63,7 @@ def compile_formula(
         )
     if len(diagram.roots) > max_states:
         raise LimitError(_past_limit(text, f"needs {len(diagram.roots):,} states", max_states))
-    return named, diagram
+    return diagram
 
 
 def _past_limit(text: str, problem: str, max_states: int) -> str:

@@ -83,6 +83,7 @@ def _strict(monitor: Monitor) -> Monitor:
         low=low,
         high=high,
         depth=max(depths.values()),
+        comparisons=monitor.comparisons,
         lenient=monitor,
     )
 

@@ -1,7 +1,7 @@
 """The syntax tree of a formula, and how it is printed."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import TypeVar
@@ -9,6 +9,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 WORD = r"[A-Za-z_.][A-Za-z0-9_.]*"
+QUOTED = r'"(?:[^"\\]|\\.)*"'
 _PLAIN_LABEL = re.compile(rf"(?![FGX]|(?:[URVWM]|xor|(?i:true|false))\Z){WORD}")
 
 
@@ -38,7 +39,8 @@ class Formula:
     """A node of the syntax tree. `str` gives text that parses back to the same meaning.
 
     `&`, `|` and `xor` take two or more operands. `X`, `F` and `G` speak of the steps from `first`
-    to `last`, counted from now; a `last` of None means no end.
+    to `last`, counted from now; a `last` of None means no end. A label that `compares` is the name
+    of a comparison, and is printed without quotes.
     """
 
     op: Op
@@ -46,6 +48,7 @@ class Formula:
     label: str = ""
     first: int = 0
     last: int | None = None
+    compares: bool = False
 
     def fold(self, combine: Callable[["Formula", list[T]], T]) -> T:
         """Combines each node with its operands' results, left to right and without recursion."""
@@ -59,17 +62,19 @@ class Formula:
             results[start:] = [combine(node, results[start:])]
         return results[0]
 
-    @property
-    def labels(self) -> tuple[str, ...]:
-        """The labels named, in order of first appearance."""
-        found = {}
+    def atoms(self) -> Iterator["Formula"]:
+        """The nodes that are labels, from left to right."""
         pending = [self]
         while pending:
             node = pending.pop()
             if node.op is Op.LABEL:
-                found[node.label] = True
+                yield node
             pending += node.operands[::-1]
-        return tuple(found)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The labels named, with the comparisons, in order of first appearance."""
+        return tuple(dict.fromkeys(atom.label for atom in self.atoms()))
 
     def __str__(self) -> str:
         return self.fold(_print)
@@ -88,11 +93,17 @@ def string_literal(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
+def unquoted(literal: str) -> str:
+    return re.sub(r"(?s)\\(.)", r"\1", literal[1:-1])
+
+
 def _print(node: Formula, texts: list[str]) -> str:
+    if node.compares:
+        return node.label
     if not texts:
         return quote(node.label) if node.op is Op.LABEL else node.op.value
     texts = [
-        f"({text})" if len(operand.operands) > 1 else text
+        f"({text})" if len(operand.operands) > 1 or operand.compares else text
         for operand, text in zip(node.operands, texts, strict=True)
     ]
     if len(texts) > 1:

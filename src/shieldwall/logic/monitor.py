@@ -4,7 +4,9 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,8 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 from shieldwall.errors import AmbiguityWarning, InputError
 from shieldwall.logic import export
 from shieldwall.logic.automaton import REJECT, Automaton, leaf
+from shieldwall.logic.comparison import require_comparison, whole
 from shieldwall.logic.compiler import compile_formula
-from shieldwall.logic.syntax import ambiguities, check_arguments
+from shieldwall.logic.syntax import ambiguities, check_arguments, parse
 
 __all__ = ["MAX_MONITOR_STATES", "REJECT", "Monitor"]
 
@@ -34,6 +37,7 @@ class Monitor:
     Attributes:
         formula: The text as given.
         labels: Every label that the text names, in order of first appearance.
+        comparisons: Those of `labels` that compare quantities, such as `level <= 5`.
         states: The number of states, without the rejecting one.
         initial: 0, or `REJECT` if no trace satisfies the formula.
         depth: The most tests on any path of the diagram.
@@ -48,6 +52,7 @@ class Monitor:
     low: NDArray[np.int32] = field(repr=False)
     high: NDArray[np.int32] = field(repr=False)
     depth: int = field(repr=False)
+    comparisons: tuple[str, ...] = field(default=(), repr=False, kw_only=True)
 
     @classmethod
     def from_formula(
@@ -55,6 +60,7 @@ class Monitor:
         formula: str,
         *,
         labels: Collection[str] | None = None,
+        quantities: Collection[str] | None = None,
         max_states: int = MAX_MONITOR_STATES,
     ) -> "Monitor":
         """Compiles a safety formula in Spot's syntax. Recent results are reused.
@@ -63,32 +69,48 @@ class Monitor:
             formula: Such as `"G(a -> X b)"`.
             labels: The labels that exist. If given, naming any other is an error. If not, a word
                 such as `Fire`, which Spot would split, stays one label and draws a warning.
+            quantities: The quantities that exist. If given, comparing any other is an error.
             max_states: The most states that the monitor may have. It also bounds the work.
 
         Raises:
             FormulaError: The text is malformed or is not a safety formula.
             LimitError: The monitor, or the work to find it, is past `max_states`.
-            InputError: The formula names a label that is not in `labels`.
+            InputError: The formula names a label or a quantity that is not among those given.
         """
-        check_arguments(formula, labels)
+        check_arguments(formula, labels, quantities)
         if not isinstance(max_states, Integral) or max_states < 1:
             raise InputError(
                 f"The limit on monitor states must be a whole number from 1 up, not {max_states!r}."
             )
         declared = None if labels is None else frozenset(labels)
-        monitor = _compile(formula, declared, int(max_states))
+        measured = None if quantities is None else frozenset(quantities)
+        monitor = _compile(formula, declared, measured, int(max_states))
         for doubt in ambiguities(formula, declared):
             warnings.warn(doubt, AmbiguityWarning, stacklevel=2)
         return monitor
 
+    @property
+    def quantities(self) -> tuple[str, ...]:
+        """Those that the formula compares, in order of first appearance."""
+        compared = (require_comparison(name, ()).quantities for name in self.comparisons)
+        return tuple(dict.fromkeys(chain(*compared)))
+
     def step(self, state: int, true_labels: Collection[str]) -> int:
-        """The state after a step at which just `true_labels` hold. `REJECT` stays `REJECT`."""
+        """The state after a step at which just `true_labels` hold. `REJECT` stays `REJECT`.
+
+        A dict gives the truth of labels, and the value of each quantity that is compared.
+        """
         if isinstance(true_labels, str):
             raise InputError(
                 f"A step is a set of labels, such as {{{true_labels!r}}}, not one string."
             )
         if type(true_labels) is not list and isinstance(true_labels, Mapping):  # a slow test
-            true_labels = [label for label, holds in true_labels.items() if holds]
+            true_labels = self._true_in(true_labels)
+        elif self.comparisons:
+            raise InputError(
+                f"To tell whether {self.comparisons[0]}, a step must be a dict that gives each "
+                f"quantity's value, not {true_labels!r}."
+            )
         if not REJECT <= state < self.states:
             raise InputError(f"This monitor's states are -1 to {self.states - 1}, not {state}.")
         if state == REJECT:
@@ -98,6 +120,16 @@ class Monitor:
             holds = self.labels[self.test.item(pointer)] in true_labels
             pointer = (self.high if holds else self.low).item(pointer)
         return leaf(pointer)
+
+    def _true_in(self, step: Mapping[str, Any]) -> list[str]:
+        true = [label for label, holds in step.items() if holds]
+        for name in self.comparisons:
+            if name not in step:
+                comparison = require_comparison(name, ())
+                for lacking in (side for side in comparison.quantities if side not in step):
+                    raise InputError(f"The step {dict(step)} lacks the quantity {lacking!r}.")
+                true += [name] * comparison.holds(step, lambda side: whole(side, step[side]))
+        return true
 
     def table(self, letters: ArrayLike) -> NDArray[np.int32]:
         """The next states `[states, L]` for the Boolean rows `letters[L, len(labels)]`."""
@@ -119,8 +151,7 @@ class Monitor:
     def first_violation(self, trace: Iterable[Collection[str]]) -> int | None:
         """The index of the first step after which the formula cannot hold, or None.
 
-        Each step is the set of labels that are true at it. What is still owed when the trace ends
-        is no violation.
+        Each step is as for `step`. What is still owed when the trace ends is no violation.
         """
         state = self.initial
         for index, true_labels in enumerate(trace):
@@ -143,7 +174,12 @@ class Monitor:
 
 
 @lru_cache(maxsize=4096)
-def _compile(formula: str, declared: frozenset[str] | None, max_states: int) -> Monitor:
-    labels, diagram = compile_formula(formula, declared, max_states)
+def _compile(
+    text: str, labels: frozenset[str] | None, quantities: frozenset[str] | None, max_states: int
+) -> Monitor:
+    formula = parse(text, labels, quantities)
+    diagram = compile_formula(text, formula, max_states)
     states = len(diagram.roots)
-    return Monitor(formula, labels, states, 0 if states else REJECT, *diagram)
+    compared = tuple(dict.fromkeys(atom.label for atom in formula.atoms() if atom.compares))
+    initial = 0 if states else REJECT
+    return Monitor(text, formula.labels, states, initial, *diagram, comparisons=compared)

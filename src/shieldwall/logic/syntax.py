@@ -1,14 +1,15 @@
 """Reads formulas in Spot's syntax for linear temporal logic."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedToken
 
 from shieldwall.errors import FormulaError, InputError, LimitError, unknown
-from shieldwall.logic.formula import WORD, Formula, Op, quote, string_literal
+from shieldwall.logic.comparison import CHAIN, read_chain, require_comparison, unknown_quantity
+from shieldwall.logic.formula import QUOTED, WORD, Formula, Op, quote, string_literal, unquoted
 
 __all__ = ["Formula", "Op", "ambiguities", "conjuncts", "parse", "quote"]
 
@@ -50,13 +51,24 @@ _SPELLINGS = {
 }
 _SYMBOLS = sorted((s for s in _SPELLINGS if not s.isalpha()), key=len, reverse=True)
 _LEXEME = re.compile(
-    rf"""(?:(?P<word>{WORD}) | "(?P<quoted>(?:[^"\\]|\\.)*)") (?P<suffix>=[01]|[\u0304\u0305])?
+    rf"""(?P<chain>{CHAIN})
+    | (?:(?P<word>{WORD}) | (?P<quoted>{QUOTED})) (?P<suffix>=[01]|[\u0304\u0305])?
     | (?P<comment>/\*.*?(?:\*/|(?P<endless>\Z)))
     | (?P<symbol>{"|".join(map(re.escape, _SYMBOLS))})
     | \[(?P<steps>[^][]*)\]
     | (?P<stray>[^\s\ufeff])""",
     re.VERBOSE | re.DOTALL,
 )
+_NO_ARITHMETIC = "formulas have no arithmetic; give the game a quantity for the result"
+_STRAYS = {
+    '"': "this quote is never closed",
+    "[": "this '[' is never closed",
+    **dict.fromkeys("-/%", _NO_ARITHMETIC),
+    **dict.fromkeys(
+        "<>=\u2264\u2265\u2260",
+        "a comparison has a quantity or an integer on each side of one of < <= > >= == !=",
+    ),
+}
 # A closing "!" asks for Spot's strong next, which is plain next on infinite traces.
 _STEPS = r" ?([0-9]+) ?(?:(:|\.\.|,|to) ?(?:([0-9]+)|\$|inf)? ?)?!? ?"
 
@@ -64,13 +76,15 @@ _STEPS = r" ?([0-9]+) ?(?:(:|\.\.|,|to) ?(?:([0-9]+)|\$|inf)? ?)?!? ?"
 _Parsed = tuple[Formula, int]
 
 
-def parse(text: str, labels: Collection[str] | None = None) -> Formula:
-    """The syntax tree of `text`. With `labels` declared, any other label is an error.
+def parse(
+    text: str, labels: Collection[str] | None = None, quantities: Collection[str] | None = None
+) -> Formula:
+    """The syntax tree of `text`. With `labels` or `quantities` declared, any other is an error.
 
     A word such as `GXb` is split into operators only before a declared label, or before one
     letter and any digits.
     """
-    check_arguments(text, labels)
+    check_arguments(text, labels, quantities)
     parser = _PARSER.parse_interactive()
     end = Token("$END", "", len(text.rstrip()))
     try:
@@ -87,11 +101,30 @@ def parse(text: str, labels: Collection[str] | None = None) -> Formula:
         else:
             problem = "expected an operator, such as & | -> or W"
         raise _syntax_error(text, error.token.start_pos, problem) from None
-    if labels is not None:
-        for label in formula.labels:
-            if label not in labels:
-                raise unknown("label", label, sorted(labels))
+    for atom in formula.atoms():
+        _require_declared(atom, labels, quantities)
     return formula
+
+
+def _require_declared(
+    atom: Formula, labels: Collection[str] | None, quantities: Collection[str] | None
+) -> None:
+    name = atom.label
+    if atom.compares and quantities is not None:
+        for side in require_comparison(name, ()).quantities:
+            if side in (labels or ()):
+                raise InputError(
+                    f"In {name}, {side!r} is a label, which is true or false. Write it alone, or "
+                    "after '!'. Only quantities are compared."
+                )
+            if side not in quantities:
+                raise unknown_quantity(side, quantities)
+    elif not atom.compares and name in (quantities or ()):
+        raise InputError(
+            f"{name!r} is a quantity, not a label. Compare it, with one of < <= > >= == !=."
+        )
+    elif not atom.compares and labels is not None and name not in labels:
+        raise unknown("label", name, sorted(labels))
 
 
 @lru_cache(maxsize=4096)
@@ -102,7 +135,9 @@ def ambiguities(text: str, labels: frozenset[str] | None) -> tuple[str, ...]:
     return tuple(doubts.values())
 
 
-def conjuncts(text: str, labels: Collection[str] | None = None) -> tuple[str, ...]:
+def conjuncts(
+    text: str, labels: Collection[str] | None = None, quantities: Collection[str] | None = None
+) -> tuple[str, ...]:
     """Distinct formulas whose conjunction means `text`: splits at `&`, also under `G`."""
 
     def split(node: Formula, parts: list[list[Formula]]) -> list[Formula]:
@@ -117,14 +152,15 @@ def conjuncts(text: str, labels: Collection[str] | None = None) -> tuple[str, ..
             for part in parts[0]
         ]
 
-    return tuple(dict.fromkeys(map(str, parse(text, labels).fold(split))))
+    return tuple(dict.fromkeys(map(str, parse(text, labels, quantities).fold(split))))
 
 
-def check_arguments(text: object, labels: object) -> None:
+def check_arguments(text: object, labels: object, quantities: object) -> None:
     if not isinstance(text, str):
         raise FormulaError(f"A formula is text, such as 'G !crash', not {text!r}.")
-    if isinstance(labels, str):
-        raise InputError(f"Give the labels as a list, such as [{labels!r}], not as one string.")
+    for kind, names in ("labels", labels), ("quantities", quantities):
+        if isinstance(names, str):
+            raise InputError(f"Give the {kind} as a list, such as [{names!r}], not as one string.")
 
 
 def excerpt(text: str) -> str:
@@ -146,23 +182,44 @@ def _syntax_error(text: str, index: int, problem: str) -> FormulaError:
     )
 
 
+def _lexemes(text: str) -> Iterator[re.Match[str]]:
+    """All but the comments. What is no lexeme is refused."""
+    before = None
+    for match in _LEXEME.finditer(text):
+        index, stray = match.start(), match["stray"]
+        if match["endless"] is not None:
+            raise _syntax_error(text, index, "this comment is never closed")
+        if stray:
+            problem = f"{stray!r} is no operator; put a label that holds it in double quotes"
+            raise _syntax_error(text, index, _STRAYS.get(stray, problem))
+        if match["comment"]:
+            continue
+        # Spot's + is "or", so x <= y + 1 would be true whatever x is.
+        for sign, other in ((before, match), (match, before)) if before else ():
+            if sign[0] in ("+", "*", "^") and other["chain"]:
+                raise _syntax_error(text, sign.start(), _NO_ARITHMETIC)
+        yield (before := match)
+
+
+def _comparisons(match: re.Match[str], labels: Collection[str] | None) -> Formula:
+    try:
+        names = list(map(str, read_chain(match[0])))
+    except ValueError as error:
+        raise _syntax_error(match.string, match.start(), str(error)) from None
+    atoms = [Formula(Op.LABEL, label=name, compares=name not in (labels or ())) for name in names]
+    return atoms[0] if len(atoms) == 1 else Formula(Op.AND, tuple(atoms))
+
+
 def _tokens(text: str, labels: Collection[str] | None, doubts: dict[str, str]) -> list[Token]:
     """Tokens whose value is a `Formula` that still lacks its operands. Fills `doubts`, by word."""
     tokens: list[Token] = []
-    for match in _LEXEME.finditer(text):
+    for match in _lexemes(text):
         index, word, label = match.start(), match["word"], None
         spellings: Collection[str] = ()
-        if match["endless"] is not None:
-            raise _syntax_error(text, index, "this comment is never closed")
-        if match["comment"]:
+        if match["chain"]:
+            tokens.append(Token("ATOM", "", index))
+            tokens[-1].value = _comparisons(match, labels)
             continue
-        if match["stray"] == '"':
-            raise _syntax_error(text, index, "this quote is never closed")
-        if match["stray"] == "[":
-            raise _syntax_error(text, index, "this '[' is never closed")
-        if match["stray"]:
-            problem = f"{match[0]!r} is no operator; put a label that holds it in double quotes"
-            raise _syntax_error(text, index, problem)
         if match["steps"] is not None:
             if not tokens or tokens[-1].value not in _TAKING_STEPS:
                 raise _syntax_error(text, index, "steps in [ ] must follow X, F or G")
@@ -183,7 +240,7 @@ def _tokens(text: str, labels: Collection[str] | None, doubts: dict[str, str]) -
                     f"Write the one that you mean{', or pass labels=' if labels is None else ''}."
                 )
         else:
-            label = re.sub(r"(?s)\\(.)", r"\1", match["quoted"])
+            label = unquoted(match["quoted"])
         for offset, spelling in enumerate(spellings):
             terminal, op = _SPELLINGS[spelling]
             tokens.append(Token(terminal, "", index + offset))

@@ -86,7 +86,8 @@ class TemporalSafety:
             require_agent(self, agent)
         self._places = {agent: place for place, agent in enumerate(formulas)}
         self._monitors = [
-            Monitor.from_formula(formula, labels=self.alphabet) for formula in formulas.values()
+            Monitor.from_formula(formula, labels=self.alphabet, quantities=())
+            for formula in formulas.values()
         ]
         self._labels = labels
 

@@ -12,8 +12,9 @@ from shieldwall.timing import compiling
 
 def compile_formula(task: Task, formula: str, limits: Limits) -> Monitor:
     with compiling():
-        labels = task.game.label_names
-    return Monitor.from_formula(formula, labels=labels, max_states=limits.max_monitor_states)
+        labels, quantities = task.game.label_names, task.game.quantity_names
+    most = limits.max_monitor_states
+    return Monitor.from_formula(formula, labels=labels, quantities=quantities, max_states=most)
 
 
 def obligation_texts(task: Task, profile: Profile, formula: str) -> dict[str, str]:
@@ -37,12 +38,11 @@ def compile_obligations(task: Task, texts: Mapping[str, str], limits: Limits) ->
         except InputError as error:
             kind = type(error) if type(error) in (FormulaError, LimitError) else InputError
             raise kind(f"In the obligation of {agent}: {error}") from None
-        alphabet = task.alphabets.get(agent, monitor.labels)
         for label in monitor.labels:
-            if label not in alphabet:
+            if not task.may_promise(agent, [label]):
                 raise InputError(
                     f"The obligation of {agent} uses {label!r}, which is outside its alphabet. "
-                    f"It may use: {', '.join(alphabet) or 'no label'}."
+                    f"It may use: {', '.join(task.alphabets[agent]) or 'no label'}."
                 )
         monitors.append(monitor)
     return monitors

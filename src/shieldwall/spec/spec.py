@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
-from shieldwall.errors import InputError, unknown
+from shieldwall.errors import InputError
 from shieldwall.logic.ending import lenient, under
 from shieldwall.logic.monitor import Monitor
 from shieldwall.spec.obligations import compile_formula, compile_obligations, obligation_texts
@@ -63,11 +64,9 @@ class Spec:
             if known := task.profiles_for(self.formula, local=kind):
                 return known[0]
         # With nothing written for this formula, whoever may speak of all its labels promises it.
-        labels = set(lenient(self.monitor).labels)
-        for label in (label for alphabet in task.alphabets.values() for label in alphabet):
-            if label not in task.game.label_names:
-                raise unknown("label in an alphabet:", label, task.game.label_names)
-        able = [a for a in task.game.agents if labels <= set(task.alphabets.get(a, labels))]
+        labels = lenient(self.monitor).labels
+        task.game.require_names("label in an alphabet:", chain(*task.alphabets.values()))
+        able = [agent for agent in task.game.agents if task.may_promise(agent, labels)]
         if not able:
             raise InputError(
                 f"No profile is known for the formula {self.formula}, and no agent's alphabet "

@@ -1,13 +1,14 @@
 """A task: a game together with what must never happen in it."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shieldwall.errors import InputError, unknown
 from shieldwall.files import is_path
+from shieldwall.logic.comparison import covers
 from shieldwall.spec.profile import Profile, read_profile
 
 if TYPE_CHECKING:
@@ -21,7 +22,8 @@ class Task:
     Attributes:
         game: The rules.
         formulas: Global safety formulas by name. The first is the default.
-        alphabets: The labels that each agent's obligation may use; any, for an agent left out.
+        alphabets: The labels and quantities that each agent's obligation may use; any, for an
+            agent left out.
         profiles: Known profiles. The first that fits the formula and kind of shield is the default.
         unsafe: For probabilistic shields, each agent's own safety formula.
         opponents: Scripted policies by name: JAX functions of (state, agent index) that give
@@ -62,6 +64,17 @@ class Task:
         for agent, alphabet in self.alphabets.items():
             if isinstance(alphabet, str):
                 raise InputError(f"The alphabet of {agent} must be a list of labels, not one text.")
+
+    def may_promise(self, agent: str, labels: Iterable[str]) -> bool:
+        """Whether the agent's alphabet covers all these labels and comparisons."""
+        alphabet = self.alphabets.get(agent)
+        return alphabet is None or all(covers(alphabet, label) for label in labels)
+
+    def alphabet(self, agent: str, wider: Sequence[str]) -> list[str]:
+        """What the agent may speak of: its labels, and what its quantities cover of `wider`."""
+        named = [*self.alphabets.get(agent, ()), *wider]
+        labels = (name for name in dict.fromkeys(named) if name not in self.game.quantity_names)
+        return [label for label in labels if self.may_promise(agent, [label])]
 
     def stored_parameters(self) -> dict[str, Any]:
         """`parameters` as they read back from JSON."""

@@ -15,6 +15,7 @@ from shieldwall.errors import InputError, LimitError, unknown, users_code
 from shieldwall.game.dtypes import is_ours
 from shieldwall.game.edits import current
 from shieldwall.game.game import Game, flatten
+from shieldwall.logic.comparison import covers, require_comparison
 from shieldwall.logic.formula import Formula, Op
 from shieldwall.logic.syntax import conjuncts, parse
 from shieldwall.spec.profile import Profile
@@ -44,8 +45,8 @@ class View:
             comparisons and indexing only.
         agents: The true agent that each agent of `game` stands for; by default, its namesake.
             With no game, by default those whose actions the projection depends on.
-        labels: For each true label that the view knows, the label of `game` that stands for it;
-            by default, namesakes. A view with no game finds its labels by itself.
+        labels: For each true label or quantity that the view knows, that of `game` which stands
+            for it; by default, namesakes. A view with no game finds its labels by itself.
         understates: True labels that the view may call false when they hold.
         overstates: True labels that the view may call true when they do not hold.
         assumes: A formula that the view takes for granted up to and including the step being made.
@@ -89,7 +90,7 @@ class View:
         # Its graph and compiled code are kept with the game, and would outlive a change of rules.
         game.freeze()
         with inside(self):
-            own = game.label_names
+            own = (*game.label_names, *game.quantity_names)
             object.__setattr__(self, "agents", self.agents or tuple(game.agents))
         object.__setattr__(self, "labels", self.labels or dict(zip(own, own, strict=True)))
         if not len(self.agents) == len(set(self.agents)) == len(game.agents):
@@ -97,9 +98,15 @@ class View:
                 f"The view {self.name!r} names the agents {list(self.agents)}, but its game needs "
                 f"{len(game.agents)} different ones."
             )
+        game.require_names(f"label in the view {self.name!r}:", self.labels.values())
+        inexact = (*self.understates, *self.overstates)
+        for name in (name for name in inexact if self.labels.get(name) in game.quantity_names):
+            raise InputError(
+                f"The view {self.name!r} must know the quantity {name!r} exactly. It may err on a "
+                f"comparison, such as '{name} <= 5', that has an entry of its own in its labels."
+            )
         for kind, given, valid in (
-            ("label", self.labels.values(), dict.fromkeys(own)),
-            ("label", (*self.understates, *self.overstates), self.labels),
+            ("label", inexact, self.labels),
             ("agent", self.fallback, self.agents),
         ):
             for name in given:
@@ -135,11 +142,21 @@ class View:
                     f"In the view {self.name!r}, {name} must be {wanted}, not {value!r}."
                 )
 
+    def knows(self, label: str) -> bool:
+        """Whether it has this true label, or all the quantities of this comparison."""
+        return covers(self.labels, label)
+
+    def own_name(self, label: str) -> str:
+        """What stands in its game for a true label or comparison that it `knows`."""
+        if label in self.labels:
+            return self.labels[label]
+        return str(require_comparison(label, self.labels).renamed(self.labels))
+
     def expresses(self, formula: str) -> bool:
         """Whether a trace that keeps this conjunct of `split` in the view truly keeps it."""
         helps, harms = polarity(formula)
         return (
-            helps | harms <= self.labels.keys()
+            all(map(self.knows, helps | harms))
             and helps.isdisjoint(self.overstates)
             and harms.isdisjoint(self.understates)
         )
@@ -222,7 +239,8 @@ def _polarity(node: Formula, parts: list[tuple[set[str], set[str]]]) -> tuple[se
 
 def split(formula: str, game: Game[Any]) -> tuple[str, ...]:
     """The conjuncts of a formula over the game's labels, spelt so that they parse on their own."""
-    return tuple(part for part in conjuncts(formula, game.label_names) if part != "true")
+    parts = conjuncts(formula, game.label_names, game.quantity_names)
+    return tuple(part for part in parts if part != "true")
 
 
 def can_end(game: Game[Any]) -> bool:
@@ -257,7 +275,6 @@ def views_of(task: Task, formula: str, profile: Profile) -> tuple[View, ...]:
     views = tuple(replace(v, game=now[v.game]) if v.game in now else v for v in views)
     if not can_derive(game) and any(view.game is None for view in views):
         raise InputError("Views can be derived only from a game whose rules are written in JAX.")
-    known = dict.fromkeys(game.label_names)
     for view in views:
         for agent in (*view.agents, *view.fallback):
             if agent not in game.agents:
@@ -270,7 +287,6 @@ def views_of(task: Task, formula: str, profile: Profile) -> tuple[View, ...]:
                 f"The agents of the view {view.name!r} have {counts} actions, "
                 f"but those of its game have {tuple(view.game.action_counts)}."
             )
-        for label in (*view.labels, *view.understates, *view.overstates):
-            if label not in known:
-                raise unknown(f"true label in the view {view.name!r}:", label, known)
+        named = (*view.labels, *view.understates, *view.overstates)
+        game.require_names(f"true label in the view {view.name!r}:", named)
     return views

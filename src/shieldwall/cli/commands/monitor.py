@@ -23,13 +23,15 @@ def monitor(
 
     if form not in ("hoa", "dot"):
         raise unknown("format", form, ("hoa", "dot"))
-    labels = None
+    labels = quantities = None
     if task is not None:
         opened = open_task(task, settings)
-        formula, labels = opened.formula(formula), opened.game.label_names
+        formula = opened.formula(formula)
+        labels, quantities = opened.game.label_names, opened.game.quantity_names
     elif settings:
         raise InputError("--set needs --task.")
-    compiled = Monitor.from_formula(formula, labels=labels, max_states=limits.max_monitor_states)
+    most = limits.max_monitor_states
+    compiled = Monitor.from_formula(formula, labels=labels, quantities=quantities, max_states=most)
     text = compiled.to_hoa() if form == "hoa" else compiled.to_dot()
     if as_json:
         print_json({"states": compiled.states, "labels": compiled.labels, form: text})

@@ -30,6 +30,7 @@ def tasks(
         "unsafe": dict(task.unsafe),
         "opponents": list(task.opponents),
         "labels": list(task.game.label_names),
+        "quantities": list(task.game.quantity_names),
     }
     if as_json:
         print_json({"tasks": [name], **sections})

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from shieldwall.errors import InputError, LimitError, unknown, users_code
+from shieldwall.errors import InputError, LimitError, users_code
 from shieldwall.game.circuit import tables, words
 from shieldwall.game.circuit.gates import MAX_GATES, TRUE, Circuit
 from shieldwall.game.circuit.monitors import advance
@@ -20,7 +20,9 @@ from shieldwall.game.circuit.terms import Site, Term
 from shieldwall.game.circuit.words import Word
 from shieldwall.game.dtypes import game_mode, is_ours
 from shieldwall.game.game import Game, flatten
+from shieldwall.game.quantities import measured
 from shieldwall.game.sampling import start_states
+from shieldwall.logic.comparison import TESTS, Comparison, require_comparison
 from shieldwall.logic.ending import ENDED
 from shieldwall.logic.monitor import Monitor
 
@@ -41,6 +43,7 @@ class GameCircuit:
         # JAX traces a function again unless it is the very same object.
         self._wrappers: dict[Callable[..., Any], Callable[..., Any]] = {}
         self._places: dict[str, tuple[int, int]] = {}
+        self._quantity_places: dict[str, tuple[int, int]] = {}
 
     def state(self, fields: Sequence[Word] | np.ndarray | None = None) -> "SymbolicState":
         """Any state within the bounds, or the one with these flattened words or numbers."""
@@ -136,6 +139,12 @@ class GameCircuit:
             self._places |= {name: (k, i) for i, name in enumerate(family)}
         return [jnp.ravel(truth).astype(bool) for truth in labels.values()]
 
+    def _quantities(self, state: Any) -> list[Any]:
+        families = measured(self.game, state)
+        for k, family in enumerate(families):
+            self._quantity_places |= {name: (k, i) for i, name in enumerate(family)}
+        return list(families.values())
+
     def _on_vector(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def wrapper(vector: Any, *more: Any) -> Any:
             return function(self.game.unflatten(vector), *more)
@@ -177,9 +186,28 @@ class SymbolicState:
             return self.terminal
         families, places = self._labels, self.rules._places
         if name not in places:
-            raise unknown("label", name, places)
+            return self._compared(require_comparison(name, places))
         family, i = places[name]
         return families[family][i].literal()
+
+    @cached_property
+    def _quantities(self) -> list[Symbolic]:
+        return self.apply(self.rules._quantities, doing="Tracing the game's quantities")
+
+    def _quantity(self, name: str) -> Word:
+        families = self._quantities
+        family, i = self.rules._quantity_places[name]
+        return families[family][i].word()
+
+    def _compared(self, comparison: Comparison) -> int:
+        """Words are as wide as their numbers, so this is exact for all types and constants."""
+        c, test = self.rules.circuit, TESTS[comparison.relation]
+        a, b = comparison.sides(self.rules.game.quantity_names, self._quantity)
+        b = b if isinstance(b, Word) else words.constant(b)
+        if test(0, 1) == test(1, 0):
+            return words.equal(c, a, b) ^ test(0, 1)
+        a, b = (a, b) if test(0, 1) else (b, a)
+        return words.less(c, b, a) ^ 1 if test(0, 0) else words.less(c, a, b)
 
     def watch(self, monitor: Monitor, before: Word) -> Word:
         """The monitor's state after it reads this state's labels."""

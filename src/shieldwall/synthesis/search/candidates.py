@@ -17,7 +17,7 @@ from shieldwall.spec.spec import Spec
 from shieldwall.synthesis.explicit.product import build_product
 from shieldwall.synthesis.explicit.region import Region
 from shieldwall.synthesis.explicit.solution import Synthesis
-from shieldwall.synthesis.search.clauses import Clause, spell
+from shieldwall.synthesis.search.clauses import Clause, spell, thresholds
 
 Clauses = frozenset[Clause]
 
@@ -49,8 +49,8 @@ class Candidates:
         task, game = spec.task, spec.task.game
         self._task, self._request, self.formula = task, spec.request, spec.monitor
         self.graph: JointGraph = graph_of(game, self.formula, spec.request.limits)
-        every = list(dict.fromkeys([*self.formula.labels, *game.label_names]))
-        self.alphabets = {agent: task.alphabets.get(agent, every) for agent in game.agents}
+        every = [*self.formula.labels, *game.label_names, *thresholds(self.graph)]
+        self.alphabets = {agent: task.alphabet(agent, every) for agent in game.agents}
         self._conjuncts = conjuncts(self.formula.formula, game.label_names)
         self.seen: dict[Clauses, Candidate] = {}
         self._owner = cache(self._find_owner)
@@ -77,7 +77,7 @@ class Candidates:
         The masks depend on the conjunction of the obligations only, so this is for readers.
         """
         monitor = self._compile(formula)
-        able = [agent for agent, own in self.alphabets.items() if set(monitor.labels) <= set(own)]
+        able = [a for a in self.graph.agents if self._task.may_promise(a, monitor.labels)]
         if len(able) <= 1:
             return able[0] if able else None
         product = build_product(self.graph, [monitor], self._request.limits)

@@ -1,18 +1,20 @@
 """The grammar of the search: clauses over one agent's alphabet, and the steps that break them."""
 
 from collections.abc import Iterable, Sequence
-from itertools import combinations
+from itertools import combinations, zip_longest
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
 
 from shieldwall.game.joint_graph import JointGraph
+from shieldwall.logic.comparison import Comparison, comparison_named
 from shieldwall.logic.formula import quote
 from shieldwall.solve.distinct import distinct_rows
 
 # Of an alphabet's labels that differ on the graph, this many are used, and this many in pairs.
 MAX_LABELS, MAX_PAIRED_LABELS = 48, 16
+MAX_THRESHOLDS = 12
 
 Literal = tuple[str, bool]
 
@@ -41,6 +43,19 @@ class Steps(NamedTuple):
     weight: np.ndarray
 
 
+def thresholds(graph: JointGraph) -> list[str]:
+    """Comparisons that cut each quantity between its values, evenly if these are many.
+
+    The quantities take turns, so that the limits on labels leave some of each.
+    """
+    cuts = []
+    for place, name in enumerate(graph.quantity_names):
+        values = np.unique(np.asarray(graph.quantities)[:, place])[:-1]
+        places = np.linspace(0, len(values) - 1, min(len(values), MAX_THRESHOLDS)).round()
+        cuts.append([str(Comparison(name, "<=", v)) for v in values[places.astype(int)].tolist()])
+    return [label for turn in zip_longest(*cuts) for label in turn if label]
+
+
 def spell(clauses: Iterable[Clause]) -> list[str]:
     """The clauses as formulas. Those with the same response share one, with a compound trigger."""
     groups: dict[tuple[bool, Literal], list[tuple[Literal, ...]]] = {}
@@ -57,7 +72,10 @@ def spell(clauses: Iterable[Clause]) -> list[str]:
 
 
 def _literal(literal: Literal) -> str:
-    return "!" * (not literal[1]) + quote(literal[0])
+    label, truth = literal
+    if comparison_named(label):
+        return label if truth else f"!({label})"
+    return "!" * (not truth) + quote(label)
 
 
 def _joined(operator: str, terms: Sequence[str]) -> str:

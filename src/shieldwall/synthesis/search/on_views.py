@@ -85,7 +85,7 @@ class ViewSearch:
         task = self.spec.task
         failures = [(goal, view) for goal in team.goals for view in team.failing(goal)]
         for goal, view in failures[:1]:
-            own = [list(task.alphabets.get(agent, goal.labels)) for agent in view.agents]
+            own = [task.alphabet(agent, goal.labels) for agent in view.agents]
             graph = team.graphs[view].exactly(list(dict.fromkeys(sum(own, list[str]()))))
             if not graph.label_names:
                 return

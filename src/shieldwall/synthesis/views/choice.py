@@ -86,9 +86,9 @@ def _promising(
 ) -> dict[str, str]:
     promised: dict[str, list[str]] = {}
     for part in source.conjuncts(*formulas):
-        labels = set(parse(part).labels)
+        labels = parse(part).labels
         agents = [agent for view in views if view.expresses(part) for agent in view.agents]
-        able = [a for a in agents if labels <= set(source.task.alphabets.get(a, labels))]
+        able = [agent for agent in agents if source.task.may_promise(agent, labels)]
         if able:
             promised.setdefault(able[0], []).append(f"({part})")
     return {agent: " & ".join(parts) for agent, parts in promised.items()}

@@ -114,11 +114,11 @@ class Composition:
 
     def _able(self, part: Monitor, source: str, agent: str | None = None) -> list[View]:
         near = [view for view in self.views if agent is None or agent in view.agents]
-        knowing = [view for view in near if all(label in view.labels for label in part.labels)]
+        knowing = [view for view in near if all(map(view.knows, part.labels))]
         able = [view for view in knowing if view.expresses(part.formula)]
         if able:
             return able
-        unseen = [name for name in part.labels if not any(name in view.labels for view in near)]
+        unseen = [name for name in part.labels if not any(view.knows(name) for view in near)]
         if knowing:
             inexact = {*knowing[0].understates, *knowing[0].overstates} & set(part.labels)
             cause = f"{knowing[0].name!r} knows {', '.join(sorted(inexact))} one way round only"

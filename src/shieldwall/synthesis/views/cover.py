@@ -125,13 +125,12 @@ class _Audit:
         steps = []
         for actions, states in trace:
             state = states[index].astype(np.int32)
-            true = np.asarray(self.game.valuation(self.game.unflatten(jnp.asarray(state))))
-            shown = {self.game.label_names[i] for i in np.flatnonzero(true)}
+            true = self.game.valuation(self.game.unflatten(jnp.asarray(state)), self._checked)
             steps.append(
                 TraceStep(
                     None if actions is None else tuple(actions[index].tolist()),
                     tuple(state.tolist()),
-                    tuple(label for label in self._checked if label in shown),
+                    tuple(self._checked[i] for i in np.flatnonzero(true)),
                     self.game.draw_text(self.game.unflatten(state)),
                 )
             )
@@ -149,14 +148,21 @@ def _cover(audits: Sequence[_Audit], found: Counterexample | None = None) -> Cov
 def exhaustive_cover(team: Composition) -> Cover:
     """Compare every view with every step and label of the game's whole graph.
 
-    No shield takes part, so the result holds for every profile that these views serve.
+    No shield takes part, so the result holds for every profile that these views serve, as long as
+    it makes no other comparisons.
     """
-    game, limits = team.task.game, team.limits
+    game, limits, measured = team.task.game, team.limits, team.task.game.quantity_names
     graph = graph_of(game, compile_formula(team.task, team.formula, limits), limits)
     available = sides(graph.choice >= 0, graph.action_counts)
     available[graph.kind != EXPANDED] = True
-    facts = Facts(graph.states.astype(np.int32), graph.labels, available, graph.kind != EXPANDED)
-    audits = [_Audit(team, view, graph.label_names, list(view.labels)) for view in team.views]
+    checked = {
+        view: [n for n in {**view.labels, **dict.fromkeys(team.labels(view))} if n not in measured]
+        for view in team.views
+    }
+    names = list(dict.fromkeys(chain(*checked.values())))
+    truth = graph.valuation(names)
+    facts = Facts(graph.states.astype(np.int32), truth, available, graph.kind != EXPANDED)
+    audits = [_Audit(team, view, names, checked[view]) for view in team.views]
     try:
         for audit, keys in zip(audits, team.projection.keys(facts.states).T, strict=True):
             _compare_all(team, audit, graph, facts, audit.view_graph.find(keys))

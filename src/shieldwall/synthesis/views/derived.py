@@ -271,7 +271,7 @@ class Derivation:
         return self.deriver.label(label)[0]
 
     def may_use(self, label: str) -> bool:
-        return not self.view.labels or label in self.view.labels
+        return not self.view.labels or self.view.knows(label)
 
     def reads(self, label: str) -> bool:
         """Whether the label has to do with the projection at all."""

@@ -43,15 +43,16 @@ class ViewGraph:
 
     def valuation(self, labels: Sequence[str]) -> np.ndarray:
         """bool [states, labels]: what the view holds of these true labels."""
-        return self.graph.valuation([self.view.labels[label] for label in labels])
+        return self.graph.valuation(list(map(self.view.own_name, labels)))
 
     def exactly(self, labels: Sequence[str]) -> JointGraph:
         """The graph with those of these true labels that the view knows exactly."""
         view = self.view
         if isinstance(view, DerivedView):
             return view.source.completed(view.source.exactly(labels)).graph
-        known = view.labels.keys() - {*view.understates, *view.overstates}
-        return self.renamed([label for label in labels if label in known], self.graph.starts)
+        inexact = {*view.understates, *view.overstates}
+        known = [label for label in labels if view.knows(label) and label not in inexact]
+        return self.renamed(known, self.graph.starts)
 
     def renamed(self, labels: Sequence[str], starts: np.ndarray) -> JointGraph:
         """The graph from the distinct states `starts`, with true agents and labels."""
@@ -63,4 +64,6 @@ class ViewGraph:
             starts=starts.astype(np.int32),
             start_weights=np.full(len(starts), 1 / len(starts)),
             reward=None,
+            quantity_names=(),
+            quantities=None,
         )
