@@ -110,7 +110,7 @@ def test_a_kernel_outlives_any_state_of_its_cache(tmp_path, monkeypatch):
         spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
         monkeypatch.setitem(sys.modules, "doubling", module)
         assert module.double(21) == 42
-        return len(module.double.stats.cache_misses)
+        return len(module.double.compiled.stats.cache_misses)
 
     monkeypatch.setattr("numba.config.CACHE_DIR", "")
     source = tmp_path / "doubling.py"

@@ -2,8 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import contextmanager
 
 _compile_seconds = 0.0
 
@@ -22,21 +21,7 @@ def compiling() -> Iterator[None]:
 @contextmanager
 def stopwatch() -> Iterator[Callable[[], float]]:
     """Yields a function that, after the block, gives its seconds without compilation."""
-    from numba.core import event
-
-    stacks: list[ExitStack] = []
-
-    class Compilations(event.Listener):
-        def on_start(self, _: Any) -> None:
-            stacks.append(ExitStack())
-            stacks[-1].enter_context(compiling())
-
-        def on_end(self, _: Any) -> None:
-            stacks.pop().close()
-
     before, began = _compile_seconds, time.perf_counter()
     seconds = 0.0
-    # numba holds this lock both while it compiles and while it loads from its cache.
-    with event.install_listener("numba:compiler_lock", Compilations()):
-        yield lambda: seconds
+    yield lambda: seconds
     seconds = time.perf_counter() - began - (_compile_seconds - before)

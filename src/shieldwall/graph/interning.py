@@ -1,9 +1,8 @@
 """Compiled bookkeeping for exploration: numbering keys, and merging outcomes into rows."""
 
 import numpy as np
-from numba import njit
 
-from shieldwall.kernels import kernel
+from shieldwall.kernels import checkpoint, kernel
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
@@ -34,13 +33,13 @@ class KeySet:
         return numbers
 
 
-@njit(inline="always")
+@kernel(inline="always")
 def _mix(digest: np.uint64, value: int) -> np.uint64:
     digest = (digest ^ np.uint64(value)) * _MIX
     return digest ^ digest >> np.uint64(32)
 
 
-@njit(inline="always")
+@kernel(inline="always")
 def _intern(given: np.ndarray, i: int, keys: np.ndarray, slots: np.ndarray, count: int) -> int:
     """The number of `given[i]`, which is `count` if it is new. A slot holds a number plus one."""
     digest = np.uint64(0)
@@ -61,7 +60,7 @@ def _intern(given: np.ndarray, i: int, keys: np.ndarray, slots: np.ndarray, coun
     return number
 
 
-@kernel()
+@kernel(tiered=True)
 def _intern_all(
     given: np.ndarray, keys: np.ndarray, slots: np.ndarray, count: int
 ) -> tuple[np.ndarray, int]:
@@ -72,7 +71,7 @@ def _intern_all(
     return numbers, count
 
 
-@kernel(error_model="numpy")
+@kernel(tiered=True, error_model="numpy")
 def add_rows(
     available: np.ndarray,
     words: np.ndarray,
@@ -103,10 +102,13 @@ def add_rows(
     size = 4
     while size < 2 * actions:
         size *= 2
-    row_of = np.full(size, -1, np.int64)  # by hash; rows of earlier states count as free slots
+    row_of = np.empty(size, np.int64)  # by hash; rows of earlier states count as free slots
+    for slot in range(size):
+        row_of[slot] = -1
     row = row_start[0]
     for b, column in enumerate(columns):
         for j in range(actions):
+            checkpoint()
             choice[b, j] = -1
             legal = True
             for agent in range(agents):
@@ -137,7 +139,7 @@ def add_rows(
                 weight[at] += share
                 total += share
                 for agent in range(agents):
-                    earned[at, agent] += share * np.float64(rewards[agent, j, k, column])
+                    earned[at, agent] += 1.0 * share * rewards[agent, j, k, column]
             if total == 0:
                 return count, NO_OUTCOME, b, j
 
@@ -174,7 +176,7 @@ def add_rows(
     return count, FINE, 0, 0
 
 
-@kernel()
+@kernel(tiered=True)
 def copy_rows(
     owner: np.ndarray,
     row_start: np.ndarray,

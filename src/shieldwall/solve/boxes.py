@@ -5,9 +5,8 @@ than another if the sum of its sides is, and then if their product is.
 """
 
 import numpy as np
-from numba import njit
 
-from shieldwall.kernels import kernel
+from shieldwall.kernels import checkpoint, kernel
 
 # Finding the largest box is NP-hard. Past these, the search settles for what it has found.
 MAX_BRANCHES = 200_000
@@ -16,7 +15,6 @@ MAX_TIES = 256
 _OUT, _OPEN, _KEPT = 0, 1, 2
 
 
-@kernel()
 def largest_boxes(
     patterns: np.ndarray, joint: np.ndarray, anchors: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, bool]:
@@ -28,18 +26,35 @@ def largest_boxes(
     This is branch and bound: take a forbidden joint action inside the box, and either drop one of
     its components or keep that component for good.
     """
-    agents, actions = joint.shape[1], joint.max() + 1
     offsets = np.zeros(len(patterns) + 1, np.int64)
-    boxes = np.zeros((len(patterns) + MAX_TIES, agents, actions), np.bool_)
-    stack = np.zeros((agents * actions + 2, agents, actions), np.int8)
+    boxes = np.zeros((len(patterns) + MAX_TIES, joint.shape[1], joint.max() + 1), bool)
+    done, complete = 0, True
+    while done < len(patterns):
+        if done:
+            boxes = np.concatenate((boxes, boxes))
+        done, whole = _search(patterns, joint, anchors, done, offsets, boxes)
+        complete &= whole
+    return offsets, boxes[: offsets[-1]], complete
+
+
+@kernel(tiered=True)
+def _search(
+    patterns: np.ndarray, joint: np.ndarray, anchors: np.ndarray, done: int, offsets: np.ndarray,
+    boxes: np.ndarray,
+) -> tuple[int, bool]:  # fmt: skip
+    """Goes on while `boxes` has room. Gives the patterns done, and whether these were complete."""
+    _, agents, actions = boxes.shape
+    stack = np.empty((agents * actions + 2, agents, actions), np.int8)
     forbidden = np.empty(len(joint), np.int64)
     sides = np.empty(agents, np.int64)
     complete = True
-    for p in range(len(patterns)):
+    for p in range(done, len(patterns)):
         first = offsets[p]
         if first + MAX_TIES > len(boxes):
-            boxes = np.concatenate((boxes, boxes))
-        stack[0] = _OUT
+            return p, complete
+        for agent in range(agents):
+            for action in range(actions):
+                stack[0, agent, action] = _OUT
         count = 0
         for j in range(len(joint)):
             if patterns[p, j]:
@@ -53,6 +68,7 @@ def largest_boxes(
                 stack[0, agent, joint[anchors[p], agent]] = _KEPT
         top = ties = branches = best_sum = best_volume = 0
         while top >= 0:
+            checkpoint()
             branches += 1
             if branches > MAX_BRANCHES and ties:
                 complete = False
@@ -102,7 +118,7 @@ def largest_boxes(
                     top += 1
                 stack[top, culprit, dropped] = _OUT
         offsets[p + 1] = first + ties
-    return offsets, boxes[: offsets[-1]], complete
+    return len(patterns), complete
 
 
 def members(boxes: np.ndarray, action_counts: tuple[int, ...]) -> np.ndarray:
@@ -114,7 +130,7 @@ def members(boxes: np.ndarray, action_counts: tuple[int, ...]) -> np.ndarray:
     return inside
 
 
-@kernel()
+@kernel(tiered=True)
 def most_rewarding(
     begin: np.ndarray, end: np.ndarray, inside: np.ndarray, first_row: np.ndarray,
     state: np.ndarray, choice: np.ndarray, worth: np.ndarray,
@@ -123,12 +139,14 @@ def most_rewarding(
 
     `inside` is from `members`, and `worth` [rows, 2] is compared by `_better`.
     """
-    chosen = begin.copy()
+    chosen = np.empty(len(begin), np.int64)
     for node in range(len(begin)):
+        chosen[node] = begin[node]
         if end[node] - begin[node] < 2:
             continue
         best = -1
         for box in range(begin[node], end[node]):
+            checkpoint()
             for joint in range(inside.shape[1]):
                 if inside[box, joint]:
                     row = first_row[node] + choice[state[node], joint]
@@ -137,13 +155,13 @@ def most_rewarding(
     return chosen
 
 
-@kernel()
+@kernel(tiered=True)
 def best_actions(
     safe: np.ndarray, first_row: np.ndarray, state: np.ndarray, choice: np.ndarray,
     worth: np.ndarray,
 ) -> np.ndarray:  # fmt: skip
     """bool [nodes, joint actions]: the safe ones that no other safe one beats."""
-    optimal = np.zeros(safe.shape, np.bool_)
+    optimal = np.empty(safe.shape, np.bool_)
     for node in range(len(safe)):
         best = -1
         for joint in range(safe.shape[1]):
@@ -156,9 +174,10 @@ def best_actions(
     return optimal
 
 
-@njit(inline="always")
+@kernel(inline="always")
 def _better(worth: np.ndarray, row: int, other: int) -> bool:
     """By the first column, then the second. Rewards are float32, so tiny differences are noise."""
-    gain, sooner = worth[row, 0] - worth[other, 0], worth[row, 1] - worth[other, 1]
+    # The factor makes numba subtract in float64, as Python does.
+    gain, sooner = 1.0 * worth[row, 0] - worth[other, 0], 1.0 * worth[row, 1] - worth[other, 1]
     noise = 2e-7 * (1 + abs(worth[other, 0]))
     return gain > noise or (gain >= -noise and sooner > 2e-7 * (1 + abs(worth[other, 1])))

@@ -6,13 +6,13 @@ is the part of joint action `j` that the shield controls; an empty `own` means a
 
 import numpy as np
 
-from shieldwall.kernels import kernel
+from shieldwall.kernels import checkpoint, kernel
 from shieldwall.solve.product import Rows
 
 WINNING = np.iinfo(np.int32).max
 
 
-@kernel()
+@kernel(tiered=True)
 def losing_times(
     rows: Rows,
     state: np.ndarray,
@@ -28,23 +28,25 @@ def losing_times(
     """
     row_start, edge_start, target = rows
     count = len(state)
-    time = np.full(count, WINNING, np.int32)
+    time, actions = np.empty(count, np.int32), 0
     for node in range(count):
-        if lost[node]:
-            time[node] = 0
-    verdict = np.zeros(own.max() + 1 if len(own) else 0, np.int8)  # unseen, safe so far, unsafe
+        time[node] = 0 if lost[node] else WINNING
+    for action in own:
+        actions = action + 1 if action >= actions else actions
+    verdict = np.empty(actions, np.int32)  # unseen, safe so far, unsafe
+
+    def safe(row: int, needed: int) -> bool:
+        fine = True
+        for edge in range(edge_start[row], edge_start[row + 1]):
+            fine &= target[edge] >= 0 and time[target[edge]] >= needed
+        return fine
+
     sweep, changed = 0, True
     while changed:
         sweep, changed = sweep + 1, False
         needed = sweep if exact else WINNING
-
-        def safe(row: int, needed: int) -> bool:
-            fine = True
-            for edge in range(edge_start[row], edge_start[row + 1]):
-                fine &= target[edge] >= 0 and time[target[edge]] >= needed
-            return fine
-
         for step in range(count):
+            checkpoint()
             # Losses travel against the edges, mostly but not always towards lower numbers.
             node = count - 1 - step if sweep % 2 else step
             if time[node] != WINNING or row_start[node] == row_start[node + 1]:
@@ -69,33 +71,35 @@ def losing_times(
     return time
 
 
-@kernel()
+@kernel(tiered=True)
 def safe_actions(
     rows: Rows, state: np.ndarray, choice: np.ndarray, winning: np.ndarray
 ) -> np.ndarray:
     """bool [nodes, joint actions]: at winning nodes, those whose successors are all winning."""
     row_start, edge_start, target = rows
-    safe = np.zeros((len(state), choice.shape[1]), np.bool_)
+    safe = np.empty((len(state), choice.shape[1]), np.bool_)
     for node in range(len(state)):
-        if not winning[node]:
-            continue
+        checkpoint()
+        first, own, inside = row_start[node], state[node], winning[node]
         for joint in range(choice.shape[1]):
-            if choice[state[node], joint] >= 0:
-                row, fine = row_start[node] + choice[state[node], joint], True
-                for edge in range(edge_start[row], edge_start[row + 1]):
+            taken = choice[own, joint]
+            fine = inside and taken >= 0
+            if fine:
+                for edge in range(edge_start[first + taken], edge_start[first + taken + 1]):
                     fine &= target[edge] >= 0 and winning[target[edge]]
-                safe[node, joint] = fine
+            safe[node, joint] = fine
     return safe
 
 
-@kernel()
+@kernel(tiered=True)
 def rows_taken(
     row_start: np.ndarray, state: np.ndarray, choice: np.ndarray, actions: np.ndarray
 ) -> np.ndarray:
     """bool [rows]: those that some joint action in `actions` [nodes, joint actions] takes."""
     taken = np.zeros(row_start[-1], np.bool_)
     for node in range(len(state)):
+        first, own = row_start[node], state[node]
         for joint in range(choice.shape[1]):
-            if actions[node, joint] and choice[state[node], joint] >= 0:
-                taken[row_start[node] + choice[state[node], joint]] = True
+            if actions[node, joint] and choice[own, joint] >= 0:
+                taken[first + choice[own, joint]] = True
     return taken

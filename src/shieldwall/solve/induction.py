@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
-from shieldwall.kernels import kernel
+from shieldwall.kernels import checkpoint, kernel
 
 # Values this close differ only by the order of a sum.
 _ROUNDING = 1e-12
@@ -30,7 +29,7 @@ class Choices(NamedTuple):
     mixed_chance: np.ndarray  # float64 [mixed edges]
 
 
-@kernel(error_model="numpy")
+@kernel(tiered=True, error_model="numpy")
 def sweep(choices: Choices, value: np.ndarray, total: np.ndarray, left: int, most: int) -> int:
     """Make up to `most` of the `left` sweeps, and give how many are left then.
 
@@ -38,8 +37,11 @@ def sweep(choices: Choices, value: np.ndarray, total: np.ndarray, left: int, mos
     disagree.
     """
     place, entry, places = choices.place, choices.entry, len(value)
-    best, entering = np.empty(len(place)), entry + value
+    best, entering = np.empty(len(place)), np.empty(places)
+    for i in range(places):
+        entering[i] = entry[i] + value[i]
     for _ in range(min(most, left)):
+        checkpoint()
         _best_of(choices.plain_start, choices.plain, entering, choices.floor, best)
         for row, chooser in enumerate(choices.mixed_chooser):
             expected = choices.mixed_reward[row]
@@ -133,7 +135,7 @@ def _distinct_choosers(
     return kept[:count], start[: count + 1], plain[: start[count]]
 
 
-@njit(inline="always")
+@kernel(inline="always")
 def _scattered(number: int) -> np.uint64:
     bits = np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
     return (bits ^ bits >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(20)

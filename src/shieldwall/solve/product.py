@@ -92,7 +92,7 @@ def unfold(
 _OUT_OF_NODES, _OUT_OF_EDGES = -2, -3
 
 
-@kernel(error_model="numpy")
+@kernel(tiered=True, error_model="numpy")
 def _unfold(
     base_row_start: np.ndarray,
     base_edge_start: np.ndarray,
@@ -112,17 +112,25 @@ def _unfold(
     slots: np.ndarray,
 ) -> int:
     # For each base node, the memory it was last entered with, and the node that this gave.
-    last = np.full((len(letter), 2), -1, np.int64)
-    table_row = np.cumsum(sizes) - sizes
-    first_row = table_row.copy()
-    filled = np.zeros(1, np.int64)
+    last = np.empty((len(letter), 2), np.int64)
+    for base in range(len(letter)):
+        last[base, 0] = -1
+    table_row, filled = np.empty(len(sizes), np.int64), np.empty(1, np.int64)
+    filled[0] = 0
+
+    def recall(memory: int) -> None:
+        first = 0
+        for i in range(len(sizes)):
+            table_row[i] = first + memory % sizes[i]
+            memory //= sizes[i]
+            first += sizes[i]
 
     def enter(base: int, before: int) -> int:
         after, radix, node = 0, 1, -4
         for i in range(len(sizes)):
             state = tables[table_row[i], letter[base]]
             if state < 0:
-                node = REJECTED
+                node, state = REJECTED, 0
             after += state * radix
             radix *= sizes[i]
         digest = np.uint64(after * len(letter) + base) * np.uint64(0x9E3779B97F4A7C15)
@@ -141,16 +149,15 @@ def _unfold(
         last[base, 0], last[base, 1] = before, node
         return node
 
+    recall(0)
     for i in range(len(starts)):
         entered[i] = REJECTED if starts[i] < 0 else enter(starts[i], 0)
         if entered[i] == _OUT_OF_NODES:
             return _OUT_OF_NODES
     node = row = edge = row_start[0] = edge_start[0] = 0
     while node < filled[0]:
-        rest = before = code[node]
-        for i in range(len(sizes)):
-            table_row[i] = first_row[i] + rest % sizes[i]
-            rest //= sizes[i]
+        before = code[node]
+        recall(before)
         for old in range(base_row_start[base_node[node]], base_row_start[base_node[node] + 1]):
             if not allowed[old]:
                 continue

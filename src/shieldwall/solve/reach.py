@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from shieldwall.kernels import kernel
+from shieldwall.kernels import checkpoint, kernel
 from shieldwall.solve.product import Rows
 
 NEVER = np.iinfo(np.int32).max
 
 
-@kernel()
+@kernel(tiered=True)
 def distances(rows: Rows, allowed: np.ndarray, goal: np.ndarray) -> np.ndarray:
     """int32 [nodes]: the fewest steps to a `goal` node if chance helps, or `NEVER`.
 
@@ -23,7 +23,7 @@ def distances(rows: Rows, allowed: np.ndarray, goal: np.ndarray) -> np.ndarray:
                 into[target[edge] + 2] += 1
     for node in range(count):
         into[node + 2] += into[node + 1]
-    source, queue = np.empty(into[-1], np.int32), np.empty(count, np.int32)
+    source, queue = np.empty(into[count + 1], np.int32), np.empty(count, np.int32)
     steps, filled = np.empty(count, np.int32), 0
     for node in range(count):
         steps[node] = NEVER
@@ -46,7 +46,7 @@ def distances(rows: Rows, allowed: np.ndarray, goal: np.ndarray) -> np.ndarray:
     return steps
 
 
-@kernel()
+@kernel(tiered=True)
 def best_chances(
     rows: Rows, first_edge: np.ndarray, probability: np.ndarray, goal: np.ndarray, horizon: int
 ) -> np.ndarray:
@@ -55,8 +55,11 @@ def best_chances(
     Play stays at a node without rows. A row's probabilities begin at its `first_edge`.
     """
     row_start, edge_start, target = rows
-    value, fresh = goal * 1.0, goal * 1.0
+    value, fresh = np.empty(len(goal)), np.empty(len(goal))
+    for node in range(len(goal)):
+        value[node] = 1.0 if goal[node] else 0.0
     for done in range(horizon):
+        checkpoint()
         change = 0.0
         for node in range(len(goal)):
             best = 0.0 if row_start[node] < row_start[node + 1] else value[node]

@@ -58,17 +58,20 @@ def _sweep_lumped(
     return left
 
 
-@kernel()
+@kernel(tiered=True)
 def _choices(rows: Rows, payoffs: Payoffs, allowed: np.ndarray) -> Choices:
     """Each node as a chooser and a place."""
     row_start, edge_start, target = rows
     count = len(row_start) - 1
-    entry, entered, floor = np.zeros(count), np.zeros(count, np.bool_), np.zeros(count)
-    plain_start, plain = np.zeros(count + 1, np.uint32), np.empty(len(allowed), np.uint32)
+    entry, entered, floor = np.empty(count), np.empty(count, np.uint32), np.empty(count)
+    place = np.empty(count, np.uint32)
+    for node in range(count):
+        place[node], entry[node], entered[node], floor[node] = node, 0.0, 0, 0.0
+    plain_start, plain = np.empty(count + 1, np.uint32), np.empty(len(allowed), np.uint32)
     mixed_node, mixed_reward = np.empty(len(allowed), np.uint32), np.empty(len(allowed))
     mixed_start = np.empty(len(allowed) + 1, np.uint32)
     mixed_target, mixed_chance = np.empty(len(target), np.uint32), np.empty(len(target))
-    plains = mixed = edges = mixed_start[0] = 0
+    plains = mixed = edges = plain_start[0] = mixed_start[0] = 0
     for node in range(count):
         for row in range(row_start[node], row_start[node + 1]):
             if not allowed[row]:
@@ -77,7 +80,7 @@ def _choices(rows: Rows, payoffs: Payoffs, allowed: np.ndarray) -> Choices:
             below, first = payoffs.graph_row[row], edge_start[row]
             size, reward, into = edge_start[row + 1] - first, payoffs.reward[below], target[first]
             if size == 1 and (not entered[into] or entry[into] == reward):
-                entered[into], entry[into], plain[plains] = True, reward, into
+                entered[into], entry[into], plain[plains] = 1, reward, into
                 plains += 1
                 continue
             for i in range(size):
@@ -88,13 +91,13 @@ def _choices(rows: Rows, payoffs: Payoffs, allowed: np.ndarray) -> Choices:
             mixed += 1
         plain_start[node + 1] = plains
     return Choices(
-        np.arange(count).astype(np.uint32), floor, entry, plain_start, plain[:plains],
+        place, floor, entry, plain_start, plain[:plains],
         mixed_node[:mixed], mixed_reward[:mixed], mixed_start[: mixed + 1],
         mixed_target[:edges], mixed_chance[:edges],
     )  # fmt: skip
 
 
-@kernel()
+@kernel(tiered=True)
 def row_worth(rows: Rows, payoffs: Payoffs, allowed: np.ndarray, values: np.ndarray) -> np.ndarray:
     """float32 [rows, 2]: each allowed row's reward, plus the `values` that it leads to."""
     _, edge_start, target = rows
