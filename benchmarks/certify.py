@@ -40,8 +40,10 @@ def from_scratch(task):
 
 def in_process(warehouse):
     import shieldwall as sw
+    from shieldwall import kernels
     from shieldwall.graph.expansion import expansion_of
 
+    kernels.PATIENCE = kernels.PATIENCE_IF_KEPT = 0  # as in a process that has run for a while
     task = sw.load_task("pressure-plate")
     print(f"compiling or loading, once: {sum(from_scratch(task)[:2]):.1f} s")
     rounds = [(baseline_seconds(), *from_scratch(task)) for _ in range(5)]

@@ -60,11 +60,14 @@ def certify(
         parameters: Those of the task's parameters whose names are taken here.
         keywords: Limits such as `max_states`, and the task's parameters.
     """
-    from shieldwall.experiments.runs import with_opponent
     from shieldwall.play import outlook
 
     opened, request = resolve_call(locals())
-    return outlook.certify(opened, with_opponent(opened, request), optimality=optimality)
+    if request.opponent:  # it may be a run, and opening one imports the learners
+        from shieldwall.experiments.runs import with_opponent
+
+        request = with_opponent(opened, request)
+    return outlook.certify(opened, request, optimality=optimality)
 
 
 def check_shield(

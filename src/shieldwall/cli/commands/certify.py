@@ -36,10 +36,13 @@ def certify(
         check_output(out, "shield")
     task = open_task(name, settings)
 
-    from shieldwall.experiments.runs import with_opponent
     from shieldwall.play.outlook import certify
 
-    certificate = certify(task, with_opponent(task, request), optimality=optimality)
+    if request.opponent:  # it may be a run, and opening one imports the learners
+        from shieldwall.experiments.runs import with_opponent
+
+        request = with_opponent(task, request)
+    certificate = certify(task, request, optimality=optimality)
     if out is not None and certificate.certified:
         certificate.save(out)
     result = {key: getattr(certificate, key) for key in _KEYS.split()}

@@ -5,8 +5,8 @@ from itertools import combinations
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # its parts load on first use
 from jaxtyping import Array, Bool, Int
-from scipy import ndimage
 
 from shieldwall.game.dtypes import written
 from shieldwall.tasks.pressure_plate.layout import Layout
@@ -25,7 +25,7 @@ def can_return(
         return _flooded(layout, x, y, is_open) > rows
 
     areas, passable = _areas(layout, is_open)
-    near = np.array([ndimage.binary_dilation(area) for area in areas])
+    near = np.array([scipy.ndimage.binary_dilation(area) for area in areas])
     leads = [
         (np.nonzero(area)[0].max() > rows) & own for area, own in zip(areas, passable, strict=True)
     ]
@@ -46,7 +46,7 @@ def _areas(layout: Layout, is_open: Array) -> tuple[list[np.ndarray], list[Array
             kinds[y, x] = kind
     areas, passable = [], []
     for kind in range(len(layout.doors) + 1):
-        pieces, count = ndimage.label(kinds == kind)
+        pieces, count = scipy.ndimage.label(kinds == kind)
         areas += [pieces == piece + 1 for piece in range(count)]
         passable += [is_open[kind - 1] if kind else jnp.ones((), bool)] * count
     return areas, passable

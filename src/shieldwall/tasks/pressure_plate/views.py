@@ -5,8 +5,8 @@ from functools import cache, partial
 
 import jax.numpy as jnp
 import numpy as np
+import scipy  # its parts load on first use
 from jaxtyping import Array
-from scipy import ndimage
 
 from shieldwall.logic.syntax import parse
 from shieldwall.spec.profile import Profile
@@ -58,6 +58,6 @@ def runner_on_floor(game: PressurePlate, state: State) -> Array:
     floor = np.ones((game.layout.width, game.layout.height), bool)
     for cell in game.layout.walls:
         floor[cell] = False
-    pieces = ndimage.label(floor)[0]
+    pieces = scipy.ndimage.label(floor)[0]
     cells = [(x, y) for x, y in np.argwhere(pieces == pieces[game.layout.starts[-1]]).tolist()]
     return on(state.x[-1], state.y[-1], *cells)
