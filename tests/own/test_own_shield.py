@@ -73,7 +73,7 @@ def test_an_unknown_observation_or_a_masked_action_fails_for_good():
     done, free = [[True, False]], [[True, True]]
     for seen in ([0, 0.5], [0, np.nan], [1, 0], [0, 1.0001]):
         lost = shield.start([seen])
-        assert shield.failed(lost).all() and not shield.masks(lost).any()
+        assert shield.failed(lost).all() and not lost.mask.any()
         assert shield.failed(shield.advance(lost, [0], [[1, -1]], done)).all()
     door = shield.advance(shield.start([[0, 1]]), [0], [[1, -1]])
     assert shield.failed(shield.advance(door, [0], [[2, -1]], done)).all()

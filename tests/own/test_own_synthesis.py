@@ -40,7 +40,7 @@ def test_a_secret_is_remembered_at_any_distance(length, doors):
         memory = shield.start([[0, secret]])
         for place in range(1, length + 1):
             memory = shield.advance(memory, memory.mask.argmax(axis=1), [[place, -1]])
-        assert np.flatnonzero(shield.masks(memory)).tolist() == [secret]
+        assert np.flatnonzero(memory.mask).tolist() == [secret]
 
 
 def test_memory_is_used_where_it_keeps_more_return():

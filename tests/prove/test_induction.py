@@ -14,14 +14,19 @@ from shieldwall.limits import Limits
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.prove.induction import prove, recheck
 from shieldwall.runtime.invariant import Invariant
+from shieldwall.runtime.resumption import Resumption
 
 DRY = masked(careful, "G !spill")
+
+
+def holds(invariant, *states):
+    return [Resumption.of(invariant).holds(np.array(state), [], np) for state in states]
 
 
 def test_a_proof_is_repeated_from_its_invariant_and_only_where_it_holds():
     proof = prove(Tank(), DRY)
     stored = Invariant.from_arrays(proof.invariant.to_arrays("x"), "x")
-    assert stored.holds(np.array([[3, 77], [4, 77], [3, -1]])).tolist() == [True, False, False]
+    assert holds(stored, [3, 77], [4, 77], [3, -1]) == [True, False, False]
     assert recheck(Tank(), DRY, stored).proved
     assert not recheck(Tank(weak=123_456_789), DRY, stored).proved
     assert "other bounds" in recheck(Tank(last=9), DRY, stored).reason
@@ -42,7 +47,7 @@ def test_a_mistake_in_one_state_of_a_billion_is_not_proved():
 def test_a_fact_from_play_rules_out_a_witness():
     game = Tank(weak=1001, last=2000, tick=2)
     proof = prove(game, DRY)
-    assert proof.invariant.holds(np.array([[0, 1500], [0, 999]])).tolist() == [True, False]
+    assert holds(proof.invariant, [0, 1500], [0, 999]) == [True, False]
     assert recheck(game, DRY, proof.invariant).proved
 
 

@@ -14,6 +14,7 @@ from shieldwall.errors import InputError
 from shieldwall.game.game import Game, flatten
 from shieldwall.runtime.arrays import Arrays
 from shieldwall.runtime.layout import Layout
+from shieldwall.runtime.lookup import bucket_of
 
 
 class _JaxArrays(Arrays):
@@ -40,7 +41,7 @@ class _JaxArrays(Arrays):
         return jnp.where(fine, proposed, draw_evenly(key, masks))
 
     def find(self, lookup: Any, vector: Any) -> Any:
-        begin = jnp.asarray(lookup.first)[lookup.bucket(vector)]
+        begin = jnp.asarray(lookup.first)[bucket_of(vector, len(lookup.first))]
         near = jax.lax.dynamic_slice_in_dim(lookup.rows, begin, lookup.width)
         numbers = jax.lax.dynamic_slice_in_dim(lookup.number, begin, lookup.width)
         return jnp.max(jnp.where((near == vector[None]).all(axis=1), numbers, -1))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from shieldwall.runtime.actions import joint_actions
 from shieldwall.runtime.form import AGENTS, NULL, array_misfit, claim_misfit
 from shieldwall.runtime.saved import SavedShield, well_formed
 from shieldwall.runtime.table import require_integers
@@ -159,8 +160,7 @@ class Budgets:
 
     def own_actions(self, table: BudgetTable) -> np.ndarray:
         """int32 [the table's actions, its agents]: what each agent does in each of them."""
-        counts = [self.action_counts[agent] for agent in table.agents]
-        return np.indices(counts, np.int32).reshape(len(counts), -1).T
+        return joint_actions([self.action_counts[agent] for agent in table.agents])
 
 
 def _table(claim: Mapping[str, Any], arrays: Mapping[str, np.ndarray], index: int) -> BudgetTable:

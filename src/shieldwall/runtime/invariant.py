@@ -20,11 +20,6 @@ class Invariant(NamedTuple):
     high: np.ndarray
     lemmas: Netlist
 
-    def holds(self, values: np.ndarray) -> np.ndarray:
-        """bool [samples], for `values` [samples, variables]."""
-        inside = ((values >= self.low) & (values <= self.high)).all(axis=1)
-        return np.asarray(inside & self.lemmas.run(bits(values, self.low, self.high)).all(axis=1))
-
     def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
         bounds = {prefix + "low": self.low, prefix + "high": self.high}
         return bounds | self.lemmas.to_arrays(prefix)

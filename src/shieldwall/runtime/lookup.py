@@ -1,7 +1,7 @@
 """An exact index of integer vectors."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -26,24 +26,26 @@ class Lookup:
     @classmethod
     def of(cls, rows: np.ndarray) -> "Lookup":
         buckets = 1 << len(rows).bit_length()
-        bucket = _bucket(rows.astype(np.int32), buckets)
+        bucket = bucket_of(rows.astype(np.int32), buckets)
         sizes = np.bincount(bucket, minlength=buckets)
         width = max(8, int(sizes.max()))
         # The padding repeats a real row with its own number, so it can match nothing else.
         order = np.pad(np.argsort(bucket), (0, width), mode="edge").astype(np.int32)
         return cls((np.cumsum(sizes) - sizes).astype(np.int32), rows[order], order, width)
 
-    def bucket(self, vector: Any) -> Any:
-        return _bucket(vector, len(self.first))
-
     @cached_property
     def numbers(self) -> dict[tuple[int, ...], int]:
         return dict(zip(map(tuple, self.rows.tolist()), self.number.tolist(), strict=True))
 
 
-def _bucket(vectors: Any, buckets: int) -> Any:
-    """The same hash for numpy and JAX arrays, over their last axis."""
-    odd = np.random.default_rng(0).integers(2**32, size=vectors.shape[-1], dtype=np.uint32) | 1
-    digest = (vectors.astype(np.uint32) * odd).sum(axis=-1, dtype=np.uint32)
+@cache
+def _odd(size: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(2**32, size=size, dtype=np.uint32) | 1
+
+
+def bucket_of(keys: Any, count: int) -> Any:
+    """The same hash for numpy and JAX arrays, over their last axis. `count` is a power of two."""
+    odd = _odd(keys.shape[-1]).reshape((1,) * (keys.ndim - 1) + (-1,))
+    digest = (keys.astype(np.uint32) * odd).sum(axis=-1, dtype=np.uint32, keepdims=True)
     digest = (digest ^ digest >> 15) * np.uint32(0x9E3779B1)
-    return (digest >> 33 - buckets.bit_length()).astype(np.int32)
+    return (digest >> 33 - count.bit_length()).astype(np.int32)[..., 0]

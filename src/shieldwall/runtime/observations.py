@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from shieldwall.errors import unknown
+from shieldwall.runtime.lookup import bucket_of
 from shieldwall.runtime.saved import SavedShield, well_formed
 from shieldwall.runtime.table import require_integers
 
@@ -34,7 +34,7 @@ class Memory(NamedTuple):
     """What the agents keep from one step to the next."""
 
     row: Any  # int32 [..., agents], each in its own table, or `LOST`
-    mask: Any  # bool [..., agents, actions]
+    mask: Any  # bool [..., agents, actions]; all false for an agent that has failed
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -102,7 +102,7 @@ class AgentTable:
         if self.reads_legal:
             parts.append(legal[..., : self.masks.shape[1]])
         key = xp.concatenate([part.astype(np.int32) for part in parts], axis=-1)
-        near = xp.asarray(self.buckets)[_bucket(key, len(self.buckets))]
+        near = xp.asarray(self.buckets)[bucket_of(key, len(self.buckets))]
         equal = (xp.asarray(self.keys)[near].astype(np.int32) == key[..., None, :]).all(axis=-1)
         return xp.where(equal, near, LOST).max(axis=-1)
 
@@ -110,24 +110,12 @@ class AgentTable:
 def _buckets(keys: np.ndarray) -> np.ndarray:
     """Row 0 pads them, and equality decides."""
     count = 2 << len(keys).bit_length()
-    bucket = _bucket(keys, count)
+    bucket = bucket_of(keys, count)
     sizes, order = np.bincount(bucket, minlength=count), np.argsort(bucket)
     place = np.arange(len(order)) - (np.cumsum(sizes) - sizes)[bucket[order]]
     buckets = np.zeros((count, sizes.max()), np.int32)
     buckets[bucket[order], place] = order
     return buckets
-
-
-@cache
-def _odd(size: int) -> np.ndarray:
-    return np.random.default_rng(0).integers(2**32, size=size, dtype=np.uint32) | 1
-
-
-def _bucket(keys: Any, count: int) -> Any:
-    odd = _odd(keys.shape[-1]).reshape((1,) * (keys.ndim - 1) + (-1,))
-    digest = (keys.astype(np.uint32) * odd).sum(axis=-1, dtype=np.uint32, keepdims=True)
-    digest = (digest ^ digest >> 15) * np.uint32(0x9E3779B1)
-    return (digest >> 33 - count.bit_length()).astype(np.int32)[..., 0]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -229,10 +217,6 @@ class SavedObservations:
             ]
             states.append(xp.where(fine & (row >= 0), state.astype(np.int32), LOST))
         return self._enter(xp.stack(states, axis=-1), obeyed, xp.asarray(observations), legal, xp)
-
-    def masks(self, memory: Memory, xp: Any = np) -> Any:
-        """bool [..., agents, actions]; all false for an agent that has failed."""
-        return xp.asarray(memory.mask)
 
     def failed(self, memory: Memory, xp: Any = np) -> Any:
         """bool [..., agents]: who has met an unknown observation or taken a masked action."""

@@ -82,6 +82,14 @@ class Tracker:
             raise ShieldError(f"{step} {state!r}. {error}") from None
         self._state, self.running = state, True
 
+    def playing(self, call: str) -> Stepper:
+        """The stepper, if an episode goes on. `call` is the one that begins an episode."""
+        if not self.running:
+            raise InputError(f"No episode is running. Call {call} first.")
+        if self.stepper.layout.widths and (why := self.stepper.layout.ended(self.stepper.memory)):
+            raise ShieldError(why)
+        return self.stepper
+
     def _reading(self, state: Any) -> Reading:
         if self.model is None:
             vector, fields = state_numbers(state), self.stepper.layout.fields
@@ -156,11 +164,11 @@ class AgentShield:
 
     def mask(self) -> np.ndarray:
         """int8 [actions]: 1 for those that are allowed now."""
-        return self._stepper().allowed()[0].astype(np.int8)
+        return self._tracker.playing("reset").allowed()[0].astype(np.int8)
 
     def features(self) -> np.ndarray:
         """What the agent observed of its shield's memory in training, if anything."""
-        return self._stepper().features()[0]
+        return self._tracker.playing("reset").features()[0]
 
     def advance(self, action: int, observation: Any, legal: Any = None) -> None:
         """Move on to what the agent sees after `action`.
@@ -183,17 +191,6 @@ class AgentShield:
                 f"{np.flatnonzero(mask).tolist()}, so the guarantee is void."
             )
         self._tracker.move((taken,), {self.name: observation}, {self.name: legal})
-
-    def _stepper(self) -> Stepper:
-        if not self._tracker.running:
-            raise InputError("No episode is running. Call reset first.")
-        return _unless_ended(self._tracker.stepper)
-
-
-def _unless_ended(stepper: Stepper) -> Stepper:
-    if stepper.layout.widths and (why := stepper.layout.ended(stepper.memory)):
-        raise ShieldError(why)
-    return stepper
 
 
 class RunningShield:
@@ -273,9 +270,7 @@ class RunningShield:
         self._executed = None
 
     def _stepper(self) -> Stepper:
-        if not self._tracker.running:
-            raise InputError("No episode is running. Call reset(state) first.")
-        return _unless_ended(self._tracker.stepper)
+        return self._tracker.playing("reset(state)")
 
 
 def load_shield(path: str | Path, *, seed: int | None = None) -> RunningShield:

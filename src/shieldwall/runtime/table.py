@@ -7,6 +7,8 @@ import numpy as np
 
 from shieldwall.runtime.saved import well_formed
 
+_ARRAYS = ("states", "letter", "nodes", "masks")
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MaskTable:
@@ -36,19 +38,16 @@ class MaskTable:
     def central(self) -> bool:
         return self.masks.ndim == 2
 
-    def to_arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
-        arrays = {name: getattr(self, name) for name in ("states", "letter", "nodes", "masks")}
-        arrays |= {f"transitions_{i}": table for i, table in enumerate(self.transitions)}
-        return {prefix + name: array for name, array in arrays.items()}
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        arrays = {name: getattr(self, name) for name in _ARRAYS}
+        return arrays | {f"transitions_{i}": table for i, table in enumerate(self.transitions)}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str = "") -> "MaskTable":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "MaskTable":
         """The inverse of `to_arrays`. Every index is checked: JAX would clamp a bad one."""
         with well_formed():
-            states, letter, nodes, masks = (
-                arrays[prefix + name] for name in ("states", "letter", "nodes", "masks")
-            )
-            tables = tuple(arrays[f"{prefix}transitions_{i}"] for i in range(nodes.shape[1] - 1))
+            states, letter, nodes, masks = (arrays[name] for name in _ARRAYS)
+            tables = tuple(arrays[f"transitions_{i}"] for i in range(nodes.shape[1] - 1))
             require_integers(states, "states", (len(letter), None), -(2**31), 2**31)
             require_integers(letter, "letters", (None,), 0, min(table.shape[1] for table in tables))
             require_integers(nodes[:, 0], "nodes", (len(masks),), 0, len(states))
