@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from corridor import corridor
 
 import shieldwall as sw
 from shieldwall.prove.views import prove_views, recheck_views
@@ -23,7 +24,6 @@ from shieldwall.synthesis.certificate import certified_shield
 from shieldwall.synthesis.views.choice import compose
 from shieldwall.tasks.pressure_plate import task_of
 from shieldwall.tasks.pressure_plate.game import PressurePlate
-from shieldwall.tasks.pressure_plate.layout import corridor
 
 WIDE = {"cars": 10, "min_speed": -10, "max_speed": 20, "max_gap": 200, "start_gap": 50}
 

@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from corridor import corridor
 from ring import Ring
+from simulation import assign, simulate
 
 from shieldwall.errors import InputError, LimitError
 from shieldwall.game.circuit import words
@@ -18,7 +20,6 @@ from shieldwall.game.circuit.symbolic import Symbolic, call
 from shieldwall.game.game import Game, flatten
 from shieldwall.logic.monitor import Monitor
 from shieldwall.tasks.pressure_plate.game import PressurePlate
-from shieldwall.tasks.pressure_plate.layout import corridor
 from shieldwall.tasks.registry import BUILT_IN, load_task
 
 SAMPLES = 200
@@ -93,11 +94,11 @@ def test_the_circuit_equals_the_game(name):
     joint = random.integers(0, game.action_counts, (SAMPLES, len(game.agents)), np.int32)
     drawn = random.integers(0, game.chance_count(), SAMPLES, np.int32)
     times = random.integers(0, game.max_steps + 1, SAMPLES, np.int32)
-    inputs = state.vector.assign(vectors) | actions.assign(joint) | rules.time.assign(times)
+    inputs = assign(state.vector, vectors) | assign(actions, joint) | assign(rules.time, times)
     if game.chance_bounds() is None:
         inputs |= {bit: drawn >> i & 1 == 1 for i, bit in enumerate(index)}
     else:
-        inputs |= step.chance.assign(game.chances()[drawn])
+        inputs |= assign(step.chance, game.chances()[drawn])
 
     def truth(vector, actions, drawn, time):
         s = game.unflatten(vector)
@@ -108,14 +109,14 @@ def test_the_circuit_equals_the_game(name):
 
     after, seen, facts = jax.jit(jax.vmap(truth))(vectors, joint, drawn, times)
     after, seen = np.asarray(after), np.asarray(seen)
-    np.testing.assert_array_equal(step.result.simulate(inputs), after)
-    np.testing.assert_array_equal(step.after.vector.simulate(inputs), after.clip(low, high))
+    np.testing.assert_array_equal(simulate(step.result, inputs), after)
+    np.testing.assert_array_equal(simulate(step.after.vector, inputs), after.clip(low, high))
     labels = [state.label(label) for label in game.label_names]
     literals = labels, state.available, state.finished, state.terminal, state.success, step.possible
     escapes = ((after < low) | (after > high)).any(axis=1)
     for literal, fact in zip((*literals, step.escapes), (*facts, escapes), strict=True):
         np.testing.assert_array_equal(c.simulate(literal, inputs), fact)
-    least, most = np.moveaxis(state.observe().simulate(inputs), -1, 0)
+    least, most = np.moveaxis(simulate(state.observe(), inputs), -1, 0)
     assert ((least <= seen) & (seen <= most) & (most - least < 1e-5)).all()
 
 
@@ -200,6 +201,6 @@ def test_monitors(formula):
     unknowns = Symbolic.fresh(c, rows.min(axis=0), rows.max(axis=0), np.int32)
     after = advance(c, monitor, unknowns[0].word(), unknowns[1:].literals())
     expected = [monitor.step(q, list(itertools.compress(monitor.labels, r))) for q, *r in rows]
-    inputs = unknowns.assign(rows)
+    inputs = assign(unknowns, rows)
     assert words.simulate(c, [after], inputs)[:, 0].tolist() == expected
     assert c.simulate(alive(c, after), inputs).tolist() == [q >= 0 for q in expected]

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.extend.core import jaxprs_in_params
+from simulation import assign, simulate
 
 from shieldwall.game.circuit.gates import Circuit
 from shieldwall.game.circuit.interpreter import PRIMITIVES
@@ -175,12 +176,12 @@ def test_the_circuit_equals_jax(name):
     kinds += [draw.integers(low, high + 1, shape)] * 4
     values = np.choose(draw.integers(0, len(kinds), shape), kinds).clip(low, high).astype(dtype)
     unknowns = Symbolic.fresh(c, low, high, dtype)
-    inputs = unknowns.assign(values)
+    inputs = assign(unknowns, values)
     results = call(c, jitted(name), unknowns[0], unknowns[1])
     runs = [jitted(name)(*row) for row in values]
     truths = zip(*map(jax.tree.leaves, runs), strict=True)
     for (path, result), truth in zip(jax.tree.leaves_with_path(results), truths, strict=True):
-        got, truth, where = result.simulate(inputs), np.array(truth), jax.tree_util.keystr(path)
+        got, truth, where = simulate(result, inputs), np.array(truth), jax.tree_util.keystr(path)
         if result.dtype.kind == "f":
             least, most = np.moveaxis(got, -1, 0)
             assert ((least <= truth) & (truth <= most)).all(), where

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from corridor import corridor
 from prove_games import Tank, tank
 from random_views import random_request, random_task
 from view_play import first_fault
@@ -26,7 +27,7 @@ from shieldwall.spec.spec import Spec
 from shieldwall.synthesis.certificate import certified_shield
 from shieldwall.synthesis.views.backend import compose
 from shieldwall.tasks.pressure_plate.game import PressurePlate
-from shieldwall.tasks.pressure_plate.layout import Layout, corridor
+from shieldwall.tasks.pressure_plate.layout import Layout
 from shieldwall.tasks.pressure_plate.routes import can_return
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "views-shield-v2.npz"

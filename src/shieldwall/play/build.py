@@ -59,14 +59,8 @@ def shielded_task(task: Task, request: Request) -> ShieldedTask:
     return from_saved(task, shields, request)
 
 
-def from_saved(
-    task: Task, shields: Sequence[SavedShield], request: Request, plays: str | None = None
-) -> ShieldedTask:
-    """Runs a saved shield, or a library of them. It takes their claims on trust.
-
-    A model of opponents that was learned from outside data does not say who they were, so `plays`
-    must then name a scripted policy.
-    """
+def from_saved(task: Task, shields: Sequence[SavedShield], request: Request) -> ShieldedTask:
+    """Runs a saved shield, or a library of them. It takes their claims on trust."""
     game, claims = task.game, [shield.claim for shield in shields]
     claim, observed = claims[0], request.observe_memory
     layout = read_layout(shields, len(shields) > 1 if observed is None else observed)
@@ -74,14 +68,14 @@ def from_saved(
         raise InputError(
             f"The shield covers {claim['horizon']} steps, but an episode can last {game.max_steps}."
         )
-    if not claim["formula"] or (plays and plays != claim["opponent"]["name"]):
+    if not claim["formula"]:
         layout = replace(layout, certain=False)
     monitor = compile_formula(task, claim["formula"] or task.formula(), request.limits)
     monitor = under(shields[0].ending, monitor)
     returns: list[Any] = [each.get("best_return") for each in claims]
     return ShieldedTask(
         "+".join([claim["name"], *layout.profiles[1:]]),
-        ShieldedGame(Shield(game, layout), monitor, assumed_opponents(task, shields[0], plays)),
+        ShieldedGame(Shield(game, layout), monitor, assumed_opponents(task, shields[0])),
         claim["basis"],
         None if None in returns else max(returns),
         tuple(shields),

@@ -16,19 +16,13 @@ from shieldwall.spec.roles import named_opponent, parse_learned
 from shieldwall.spec.task import Task
 
 
-def assumed_opponents(task: Task, saved: SavedShield, plays: str | None) -> Opponents | None:
-    """Those that the shield was built against, unless a scripted policy `plays` in their place."""
+def assumed_opponents(task: Task, saved: SavedShield) -> Opponents | None:
+    """Those that the shield was built against."""
     game, claim = task.game, saved.claim
     if "opponent" not in claim:
         return None
     name, others, opponent = claim["opponent"]["name"], list(claim["opponent"]["agents"]), None
-    if plays is not None:
-        shielded = [agent for budget in claim["budgets"] for agent in budget["agents"]]
-        opponent, others = (
-            named_opponent(task, plays),
-            [a for a in game.agents if a not in shielded],
-        )
-    elif "opponent_weights" in saved.arrays:
+    if "opponent_weights" in saved.arrays:
         opponent = _from_table(game, name, others, saved)
     elif others and ("opponent_intervals" not in saved.arrays or parse_learned(name)):
         opponent = named_opponent(task, name)

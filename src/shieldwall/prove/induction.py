@@ -21,11 +21,9 @@ from shieldwall.logic.ending import ENDED
 from shieldwall.progress import progress
 from shieldwall.prove.declared import check_declared
 from shieldwall.prove.obligations import Obligations
-from shieldwall.prove.search import FailedError, Search, promote_unless_implied
+from shieldwall.prove.search import FailedError, Search
 from shieldwall.prove.system import System, Trace, bounds_of, open_bits
 from shieldwall.runtime.invariant import Invariant
-
-_MAX_FAULTS = 256
 
 
 @dataclass(frozen=True)
@@ -59,13 +57,10 @@ def prove(
     *,
     limits: Limits = DEFAULT_LIMITS,
     hint: Callable[[Any], Any] | None = None,
-    search: bool = True,
 ) -> Proof:
     """Prove what `describe` claims of the system, which it also gives a shield.
 
-    Args:
-        hint: A function of the state whose every Boolean is believed to hold in play.
-        search: Whether to look for facts and runs. If not, all that fails is in `faults`.
+    `hint` is a function of the state whose every Boolean is believed to hold in play.
     """
     notes: list[str] = []
 
@@ -80,10 +75,7 @@ def prove(
             notes.append(f"The task's invariant was left out. {error}")
 
     def attempt(obligations: Obligations, report: Callable[[float], None]) -> Invariant:
-        if search:
-            Search(obligations, notes).settle_all(report)
-        else:
-            _discharge(obligations, report, promoting=True)
+        Search(obligations, notes).settle_all(report)
         return obligations.invariant()
 
     rules = game if isinstance(game, GameCircuit) else GameCircuit(game)
@@ -107,7 +99,7 @@ def recheck(
             system.lemma(lemma, "the saved invariant does not hold")
 
     def attempt(obligations: Obligations, report: Callable[[float], None]) -> Invariant:
-        _discharge(obligations, report, promoting=False)
+        _discharge(obligations, report)
         return invariant
 
     try:
@@ -157,16 +149,12 @@ def _outcome(
     return Proof(reason=reason, notes=tuple(notes))
 
 
-def _discharge(
-    obligations: Obligations, report: Callable[[float], None], *, promoting: bool
-) -> None:
-    """Every obligation once. If `promoting`, for someone who wants to hear of all that fail."""
+def _discharge(obligations: Obligations, report: Callable[[float], None]) -> None:
+    """Every obligation once. The first that fails is reported."""
     faults: list[Trace] = []
     for number, claim in enumerate(obligations.claims):
         report(number / len(obligations.claims))
-        if promoting:
-            promote_unless_implied(obligations, claim)
-        room = (_MAX_FAULTS if promoting else 1) - len(faults)
+        room = 1 - len(faults)
         faults += (obligations.trace(*found) for found in islice(obligations.failures(claim), room))
     if (start := obligations.failed_start(obligations.claims)) is not None:
         faults.insert(0, start)

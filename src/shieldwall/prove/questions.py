@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
-from shieldwall.game.circuit.gates import FALSE
+from shieldwall.game.circuit.gates import FALSE, Circuit
 from shieldwall.game.circuit.sat import Model, Solver, UndecidedError
+from shieldwall.game.circuit.words import Word
 from shieldwall.prove.symmetry import Twins
 from shieldwall.prove.system import Claim, System
 
@@ -18,6 +19,22 @@ _CONFLICTS, _CONFLICTS_PER_UNIT, _NODES_PER_UNIT = 2_000, 10, 2_000
 
 class ExhaustedError(Exception):
     """A question took the effort past what was allowed for it."""
+
+
+def scopes(c: Circuit, unknowns: Sequence[Word], others: int) -> Callable[[int], int]:
+    """For a literal, a bit for each of `unknowns` that it reads, and `others` for any more."""
+    known = {bit >> 1: 1 << k for k, word in enumerate(unknowns) for bit in word.bits} | {0: 0}
+
+    def scope(literal: int) -> int:
+        if literal >> 1 not in known:
+            for node in c.cone(literal, known):
+                if (gate := c.gates[node]) is None:
+                    known[node] = others
+                else:
+                    known[node] = known[gate[0] >> 1] | known[gate[1] >> 1] | known[gate[2] >> 1]
+        return known[literal >> 1]
+
+    return scope
 
 
 class Questions:
@@ -32,25 +49,13 @@ class Questions:
     def __init__(self, system: System) -> None:
         self._system, self._circuit = system, system.circuit
         unknowns = [*system.variables, *system.actions.words()]
-        self._scopes = {bit >> 1: 1 << k for k, word in enumerate(unknowns) for bit in word.bits}
-        self._scopes[0], self._others = 0, 1 << len(unknowns)
+        self._others = 1 << len(unknowns)
+        self.scope = scopes(system.circuit, unknowns, self._others)
         self._solver, self._scope = self._system.solver(), 0
         self._helped: dict[int, list[int]] = {}
         self._unknowns, self._twins = unknowns, Twins(system.circuit)
         self.core: list[int] = []
         self.scope_asked = self.effort = 0
-
-    def scope(self, literal: int) -> int:
-        scopes, gates = self._scopes, self._circuit.gates
-        if literal >> 1 not in scopes:
-            for node in self._circuit.cone(literal, scopes):
-                if (gate := gates[node]) is None:
-                    scopes[node] = self._others
-                else:
-                    scopes[node] = (
-                        scopes[gate[0] >> 1] | scopes[gate[1] >> 1] | scopes[gate[2] >> 1]
-                    )
-        return scopes[literal >> 1]
 
     def ask(
         self, fault: int, pools: Sequence["Pool"], given: Sequence[int] = (), most: float = math.inf

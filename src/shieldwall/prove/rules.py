@@ -12,7 +12,7 @@ import numpy as np
 from shieldwall.errors import InputError
 from shieldwall.game.circuit import words
 from shieldwall.game.circuit.game import GameCircuit
-from shieldwall.game.circuit.gates import FALSE, TRUE
+from shieldwall.game.circuit.gates import TRUE
 from shieldwall.game.circuit.sat import impossible
 from shieldwall.game.circuit.symbolic import Case
 from shieldwall.game.circuit.terms import UntranslatableError
@@ -23,6 +23,7 @@ from shieldwall.logic.ending import under
 from shieldwall.logic.monitor import Monitor
 from shieldwall.logic.syntax import conjuncts
 from shieldwall.prove.formulas import keep
+from shieldwall.prove.questions import scopes
 from shieldwall.prove.system import System
 from shieldwall.runtime.netlist import Netlist
 from shieldwall.runtime.rule import COMPARE, Rule
@@ -239,7 +240,11 @@ def under_rule(
 
     def describe_system(system: System) -> None:
         features = known if known and known.rules is system.rules else Features(system.rules)
-        c, state, scope = system.circuit, system.state, _scopes(system)
+        c, state, scope = (
+            system.circuit,
+            system.state,
+            scopes(system.circuit, system.state.fields, 0),
+        )
         for agent, name in enumerate(system.game.agents):
             finished, offered = int(state.finished[agent]), state.available[agent].tolist()
             own = features.masks(rule, agent)
@@ -260,18 +265,3 @@ def under_rule(
         keep(system, monitors)
 
     return describe_system
-
-
-def _scopes(system: System) -> Callable[[int], int]:
-    """For a literal, a number with a bit for each field that it reads."""
-    c = system.circuit
-    scopes = {bit >> 1: 1 << k for k, word in enumerate(system.state.fields) for bit in word.bits}
-    scopes[FALSE] = 0
-
-    def scope(literal: int) -> int:
-        for node in c.cone(literal, scopes):
-            test, then, otherwise = c.gates[node] or (FALSE,) * 3
-            scopes[node] = scopes[test >> 1] | scopes[then >> 1] | scopes[otherwise >> 1]
-        return scopes[literal >> 1]
-
-    return scope

@@ -21,11 +21,6 @@ class FailedError(Exception):
     """Ends an attempt. Its arguments are the traces, and whether they are real runs."""
 
 
-def promote_unless_implied(obligations: Obligations, claim: Claim) -> None:
-    if claim not in obligations.inductive and any(obligations.failures(claim)):
-        obligations.promote(claim)
-
-
 class Search:
     """Changes the lemmas until every obligation holds. It decides nothing by itself."""
 
@@ -76,7 +71,8 @@ class Search:
                 self._runs.replay(start.values[:, : self._system.fields], start.actions)
             self._give_up(start)
             return
-        promote_unless_implied(obligations, claim)
+        if claim not in obligations.inductive and any(obligations.failures(claim)):
+            obligations.promote(claim)
         for obligation in obligations.of(claim):
             if (model := obligations.witness(obligation)) is None:
                 continue

@@ -1,6 +1,5 @@
 """A game under a shield as one transition system, with what is claimed of it."""
 
-import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -15,7 +14,6 @@ from shieldwall.game.circuit import words
 from shieldwall.game.circuit.game import GameCircuit, SymbolicState
 from shieldwall.game.circuit.gates import TRUE
 from shieldwall.game.circuit.sat import Solver, UndecidedError
-from shieldwall.game.circuit.symbolic import Symbolic
 from shieldwall.game.circuit.words import Word
 
 
@@ -76,12 +74,7 @@ class System:
         labels: The labels to show in a trace.
     """
 
-    def __init__(
-        self,
-        rules: GameCircuit,
-        deadline: float = math.inf,
-        tick: Callable[[], object] = lambda: None,
-    ) -> None:
+    def __init__(self, rules: GameCircuit, deadline: float, tick: Callable[[], object]) -> None:
         self._deadline, self._tick = deadline, tick
         self.rules, self.circuit, self.game = rules, rules.circuit, rules.game
         self.step = rules.any_step
@@ -113,15 +106,6 @@ class System:
             if word.low < memory.low or word.high > memory.high:
                 raise ValueError(f"Memory in {memory[1:]} cannot hold a word in {word[1:]}.")
         self._updates[id(memory)] = start, following
-
-    @cached_property
-    def time(self) -> Symbolic:
-        """The number of steps so far, up to the time limit."""
-        c, last = self.circuit, self.game.max_steps
-        count = self.memory(0, last)
-        following = words.minimum(c, words.add(c, count, words.ONE), words.constant(last))
-        self.update(count, start=words.ZERO, following=following)
-        return Symbolic.of(c, [count], (), np.int32)
 
     def restrict(self, agent: int, row: Iterable[int]) -> None:
         """The agent takes only actions whose literal holds."""

@@ -80,7 +80,7 @@ class _View:
     def __init__(
         self, system: System, name: str, agents: Sequence[int], table: ViewTable, digits: Digits
     ) -> None:
-        self._system, self._name, self._table, self._digits = system, name, table, digits
+        self._system, self._table, self._digits = system, table, digits
         c, counts = system.circuit, [system.game.action_counts[agent] for agent in agents]
         self._actions = [system.actions.words()[agent] for agent in agents]
         self._joint = np.indices(counts).reshape(len(agents), -1).T

@@ -123,22 +123,6 @@ class Symbolic:
         numbers = [n.mean() if isinstance(n, np.ndarray) else n for n in numbers]
         return np.array(numbers, self.dtype).reshape(self.shape)
 
-    def assign(self, values: ArrayLike) -> dict[int, np.ndarray]:
-        """For `simulate`: the inputs that give a fresh array the `values[samples, ...]`."""
-        rows = np.asarray(values).astype(np.int64)
-        return words.assign(list(map(_word, self._values())), rows.reshape(len(rows), -1))
-
-    def simulate(self, inputs: dict[int, np.ndarray]) -> np.ndarray:
-        """Its values `[samples, ...]`. Floats get a last axis: the least and the greatest."""
-        values = self._values()
-        numbers = words.simulate(self.circuit, list(map(_word, values)), inputs)
-        if self.dtype.kind != "f":
-            return numbers.astype(self.dtype).reshape(len(numbers), *self.shape)
-        ends = np.zeros((*numbers.shape, 2), np.float32)
-        for k, value in enumerate(values):
-            ends[:, k] = _entry(value, numbers[:, k]).reshape(len(numbers), -1)
-        return ends.reshape(len(numbers), *self.shape, 2)
-
 
 def _nonzero(array: Any) -> Any:
     return array != 0

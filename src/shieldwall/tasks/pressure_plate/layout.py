@@ -1,4 +1,4 @@
-"""Pressure Plate maps: reading them, checking them, and generating corridors of any length."""
+"""Pressure Plate maps: reading and checking them."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,22 +64,3 @@ def parse_layout(text: str) -> Layout:
                 f"Door {_DOORS[i]!r} must lie above door {_DOORS[i - 1]!r}: rooms count upwards."
             )
     return layout
-
-
-def corridor(agents: int) -> Layout:
-    """A map like the built-in ones for any team, also past the ten that the text format spells."""
-    if agents < 2:
-        raise InputError(f"Pressure Plate needs at least 2 agents, not {agents}.")
-    width, rows = 7, [3 * (agents - 1 - i) - 1 for i in range(agents - 1)]
-    doors = tuple(((1 + 4 * (i % 2), y),) for i, y in enumerate(rows))
-    floor = rows[0] + 3
-    starts = tuple((i % width, floor + i // width) for i in range(agents))
-    return Layout(
-        width=width,
-        height=starts[-1][1] + 1,
-        walls=frozenset((x, y) for y in rows for x in range(width)) - {door[0] for door in doors},
-        doors=doors,
-        plates=tuple((6 * (i % 2), y + 2) for i, y in enumerate(rows)),
-        goal=(3, 0),
-        starts=starts,
-    )
