@@ -33,6 +33,7 @@ from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.runtime.budget import Budgets, BudgetTable
 from shieldwall.runtime.named import has_model, holds_model
 from shieldwall.runtime.saved import SavedShield
+from shieldwall.spec.obligations import compile_formula
 from shieldwall.spec.task import Task
 
 # One way for an action to go on: for each modelled joint action, the weights of the next nodes.
@@ -45,10 +46,8 @@ def check_budget(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS
     """Whether the shield keeps each of its formulas with a chance of at least 1 - its bound."""
     # The copy is traced afresh, and shares no compiled code with the solver's run.
     budgets, claim, game = Budgets.from_saved(saved), saved.claim, copy(task.game)
-    formulas, opponent = (
-        [each["formula"] for each in claim["budgets"]],
-        AssumedOpponent(task, saved),
-    )
+    formulas = [each["formula"] for each in claim["budgets"]]
+    opponent = AssumedOpponent(task, saved)
     require(None not in formulas, "It guards a set of states, and names no formula to check.")
     distinct, whole = list(dict.fromkeys(formulas)), claim["formula"]
     require(
@@ -73,18 +72,12 @@ def check_budget(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS
         "It lists a state that is outside the game's bounds.",
     )
     checker = _Checker(task, budgets, opponent, Rules(game, graph), limits)
-    most = limits.max_monitor_states
     for table, formula in zip(budgets.tables, formulas, strict=True):
-        monitor = under(
-            saved.ending, Monitor.from_formula(formula, labels=game.label_names, max_states=most)
-        )
+        monitor = under(saved.ending, compile_formula(task, formula, limits))
         checker.check(table, monitor, anywhere=not has_model(saved))
         if claim["best_return"] is not None:
-            free = [
-                n
-                for i, n in enumerate(game.action_counts)
-                if i not in (*table.agents, *opponent.places)
-            ]
+            known = (*table.agents, *opponent.places)
+            free = [n for i, n in enumerate(game.action_counts) if i not in known]
             require(
                 len(budgets.tables) == 1 and math.prod(free) == 1 and not opponent.learned,
                 "It states a best return, which it cannot have without knowing how others play.",

@@ -26,6 +26,7 @@ from shieldwall.logic.ending import under
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.runtime.observations import LOST, Memory, SavedObservations, levels_of
 from shieldwall.runtime.saved import SavedShield
+from shieldwall.spec.obligations import compile_formula
 from shieldwall.spec.task import Task
 from shieldwall.xla import on_cpu
 
@@ -41,11 +42,7 @@ def check_observations(task: Task, saved: SavedShield, limits: Limits = DEFAULT_
         "Its agents or their actions are not this game's.",
     )
     texts = [claim["formula"], *claim.get("obligations", {}).values()]
-    claims = [
-        Monitor.from_formula(text, labels=game.label_names, max_states=limits.max_monitor_states)
-        for text in texts
-    ]
-    claims = [under(saved.ending, each) for each in claims]
+    claims = [under(saved.ending, compile_formula(task, text, limits)) for text in texts]
     graph = explore(game, stop=None if game.finite else claims[0], limits=limits)
     with on_cpu(), users_code("Observing the game's states"):
         observed = _observe(game, graph, shield)

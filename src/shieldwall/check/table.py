@@ -21,6 +21,7 @@ from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.runtime.named import holds_model
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.runtime.table import MaskTable
+from shieldwall.spec.obligations import compile_formula
 from shieldwall.spec.task import Task
 
 
@@ -28,11 +29,7 @@ def check_table(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS)
     game, claim, table = task.game, saved.claim, MaskTable.from_arrays(saved.arrays)
     owed = {str(agent): text for agent, text in claim.get("obligations", {}).items()}
     texts = [claim["formula"], *(owed[str(agent)] for agent in game.agents if owed)]
-    claims = [
-        Monitor.from_formula(text, labels=game.label_names, max_states=limits.max_monitor_states)
-        for text in texts
-    ]
-    claims = [under(saved.ending, each) for each in claims]
+    claims = [under(saved.ending, compile_formula(task, text, limits)) for text in texts]
     # A copy is traced afresh, so nothing that the solver's run left behind is used.
     graph = explore(copy(game), stop=None if game.finite else claims[0], limits=limits)
     require(holds_model(saved, graph), "Its copy of the model is not the task's model.")

@@ -17,6 +17,7 @@ from scipy.sparse import csr_array
 
 from shieldwall.errors import ShieldwallError
 from shieldwall.game.joint_graph import EXPANDED, FRONTIER, TERMINAL, JointGraph, joint_actions
+from shieldwall.game.sampling import in_batches
 from shieldwall.game.watch import watch
 from shieldwall.learn.compilation import FOR_PLAYING
 from shieldwall.limits import Limits
@@ -128,12 +129,7 @@ def unfold(
 
 def in_blocks(function: Callable[..., Any], fixed: Any, *each: Any, size: int = _NODE_BLOCK) -> Any:
     """`function(fixed, *entries)` for every entry of `each`, with one compilation for all sizes."""
-    count, results = len(jax.tree.leaves(each)[0]), []
-    for begin in range(0, count, size):
-        taken = np.minimum(np.arange(begin, begin + size), count - 1)
-        block = jax.tree.map(lambda leaf, taken=taken: leaf[taken], each)
-        results.append(_mapped(function, fixed, block))
-    return jax.tree.map(lambda *blocks: np.concatenate(blocks)[:count], *results)
+    return in_batches(lambda *block: _mapped(function, fixed, block), size, *each)
 
 
 @tuned(FOR_PLAYING, eqx.filter_jit)

@@ -1,6 +1,7 @@
 """A game without its graph: its start states, and steps sampled in batches."""
 
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -42,6 +43,14 @@ def start_states(game: Game[Any]) -> np.ndarray:
         return weighted_starts(game)[0]
 
 
+def in_batches(function: Callable[..., Any], size: int, *given: Any) -> Any:
+    """`function(*given)`, on `size` entries at a time so that one compilation serves any number."""
+    count = len(jax.tree.leaves(given)[0])
+    batches = np.resize(np.arange(count), (-(-count // size), size))
+    parts = [function(*jax.tree.map(itemgetter(batch), given)) for batch in batches]
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *parts)
+
+
 class Sampler:
     """The game's rules, compiled for `batch` states at a time. Truth lists the labels `names`."""
 
@@ -54,10 +63,10 @@ class Sampler:
             self._run: Callable[..., Any] = lowered.compile()
 
     def starts(self) -> Facts:
-        starts = start_states(self._game)
-        padded = np.resize(starts, (-(-len(starts) // self._batch), self._batch, starts.shape[1]))
-        parts = [self._run(np.uint32(0), states, self._idle, False)[0] for states in padded]
-        return Facts(*map(np.concatenate, zip(*parts, strict=True))).at(slice(len(starts)))
+        def read(states: np.ndarray) -> Any:
+            return self._run(np.uint32(0), states, self._idle, False)[0]
+
+        return Facts(*in_batches(read, self._batch, start_states(self._game)))
 
     def step(self, states: np.ndarray, actions: np.ndarray, rng: np.random.Generator) -> Facts:
         seed = np.uint32(rng.integers(2**32))

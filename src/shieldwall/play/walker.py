@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -13,7 +14,7 @@ from shieldwall.errors import users_code
 from shieldwall.game.game import Game, flatten
 from shieldwall.game.joint_graph import EXPANDED, TERMINAL, JointGraph
 from shieldwall.game.listed import ListedGame
-from shieldwall.game.sampling import weighted_starts
+from shieldwall.game.sampling import in_batches, weighted_starts
 from shieldwall.play.shield import Shield
 from shieldwall.runtime.layout import Unshielded
 from shieldwall.runtime.view_tables import SavedViews
@@ -72,15 +73,10 @@ class Walker:
         self, rows: np.ndarray, actions: np.ndarray, outcomes: np.ndarray, seed: int = 0
     ) -> tuple[Nodes, np.ndarray]:
         """Where each step leads, and the weight of its outcome if that is given by number."""
-        count = -(-len(rows) // BATCH)
-        index = np.resize(np.arange(len(rows)), (count, BATCH))
         given = [each.astype(np.int32) for each in (rows, actions, outcomes)]
         with compiling(), users_code("Tracing the game's rules"):
-            parts = [
-                self._run(self._shield, np.array(seed, np.uint32), *(each[i] for each in given))
-                for i in index
-            ]
-        *facts, weights = (np.concatenate(each)[: len(rows)] for each in zip(*parts, strict=True))
+            run = partial(self._run, self._shield, np.array(seed, np.uint32))
+            *facts, weights = in_batches(run, BATCH, *given)
         return Nodes(*facts), weights
 
     def _every(self, shield: Shield, seed: Any, *steps: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
 
 from shieldwall.errors import InputError, ShieldwallError
+from shieldwall.game.circuit.arrays import MOVES
 from shieldwall.game.game import Game
 from shieldwall.spec.view import View
 
@@ -23,6 +25,9 @@ _REDUCTIONS = {
     "reduce_max": ("max", -(2**31)),
     "reduce_min": ("min", 2**31 - 1),
 }
+# These only rearrange their operands, and so move line numbers just as they do values.
+_MOVES = {"squeeze", "copy", "reshape", "broadcast_in_dim", "slice", "concatenate", "stack"}
+_MOVES |= {"transpose", "rev", "split", "unstack"}
 # An operand that leaves the other as it is.
 _NEUTRAL = {"add": 0, "mul": 1, "or": 0, "xor": 0}
 
@@ -112,45 +117,20 @@ class _Writer:
         name, options = equation.primitive.name, equation.params
         if name in ("jit", "pjit"):
             return self.run(options["jaxpr"], operands)
-        if name == "split":
-            return np.split(operands[0], np.cumsum(options["sizes"])[:-1], options["axis"])
-        if name == "unstack":
-            return list(np.moveaxis(operands[0], options["axis"], 0))
-        moved = self._move(equation, operands)
-        return [self._compute(equation, operands) if moved is None else moved]
-
-    def _move(self, equation: JaxprEqn, operands: list[np.ndarray]) -> np.ndarray | None:
-        """The result of an operation that only rearranges its operands; otherwise None."""
-        options, shape = equation.params, _array(equation.outvars[0]).shape
-        match equation.primitive.name:
-            case "squeeze" | "copy":
-                return operands[0].reshape(shape)
-            case "reshape" if options["dimensions"] is None:
-                return operands[0].reshape(shape)
-            case "broadcast_in_dim":
-                sizes = dict(zip(options["broadcast_dimensions"], operands[0].shape, strict=True))
-                return operands[0].reshape([sizes.get(axis, 1) for axis in range(len(shape))])
-            case "slice":
-                steps = options["strides"] or [1] * len(shape)
-                limits = options["start_indices"], options["limit_indices"], steps
-                return operands[0][tuple(map(slice, *limits))]
-            case "concatenate":
-                return np.concatenate(operands, options["dimension"])
-            case "stack":
-                return np.stack(operands, options["axis"])
-            case "transpose":
-                return operands[0].transpose(options["permutation"])
-            case "rev":
-                return np.flip(operands[0], options["dimensions"])
-            case "dynamic_slice":
-                return self._dynamic_slice(operands[0], operands[1:], shape)
-            case "gather" if (indices := self.values(operands[1])) is not None:
-                with jax.ensure_compile_time_eval():
-                    taken = np.asarray(equation.primitive.bind(operands[0], indices, **options))
-                if options["mode"].name == "FILL_OR_DROP" and not np.isin(taken, operands[0]).all():
-                    raise NotImplementedError("an index that is out of range")
-                return taken
-        return None
+        result = _array(equation.outvars[0])
+        if name in _MOVES:
+            operation: Any = SimpleNamespace(c=None, options=options, shape=result.shape)
+            moved = MOVES[name](operation, *operands)
+            return moved if equation.primitive.multiple_results else [moved]
+        if name == "dynamic_slice":
+            return [self._dynamic_slice(operands[0], operands[1:], result.shape)]
+        if name == "gather" and (indices := self.values(operands[1])) is not None:
+            with jax.ensure_compile_time_eval():
+                taken = np.asarray(equation.primitive.bind(operands[0], indices, **options))
+            if options["mode"].name == "FILL_OR_DROP" and not np.isin(taken, operands[0]).all():
+                raise NotImplementedError("an index that is out of range")
+            return [taken]
+        return [self._compute(equation, operands)]
 
     def _dynamic_slice(self, array: Any, starts: list[np.ndarray], shape: Any) -> Any:
         for axis, (start, size) in enumerate(zip(starts, shape, strict=True)):

@@ -29,16 +29,12 @@ def graph(
 
     from shieldwall.game.joint_graph import FRONTIER, TERMINAL
     from shieldwall.graph.explore import explore
-    from shieldwall.logic.monitor import Monitor
+    from shieldwall.spec.obligations import compile_formula
     from shieldwall.timing import stopwatch
 
     stop = None
     if formula is not None or not task.game.finite:
-        stop = Monitor.from_formula(
-            task.formula(formula),
-            labels=task.game.label_names,
-            max_states=limits.max_monitor_states,
-        )
+        stop = compile_formula(task, task.formula(formula), limits)
     with stopwatch() as seconds:
         explored = explore(task.game, stop=stop, limits=limits)
     if out is not None:

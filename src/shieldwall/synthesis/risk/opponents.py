@@ -8,6 +8,7 @@ import numpy as np
 from shieldwall.errors import InputError
 from shieldwall.game.joint_graph import JointGraph
 from shieldwall.game.opponent import action_weights
+from shieldwall.game.sampling import in_batches
 from shieldwall.infer.learned_opponent import watched_opponent
 from shieldwall.infer.opponent_model import WORST_CASE, OpponentModel, true_policy
 from shieldwall.spec.roles import Roles
@@ -27,12 +28,10 @@ def tabulate(task: Task, graph: JointGraph, roles: Roles) -> np.ndarray | None:
     def weights(vector: Any) -> Any:
         return action_weights(game, opponent, game.unflatten(vector), places)
 
-    size = min(graph.state_count, _BLOCK)
-    blocks = np.resize(graph.states, (-(-graph.state_count // size), size, graph.states.shape[1]))
-    blocks = blocks.astype(np.int32)
+    size, states = min(graph.state_count, _BLOCK), graph.states.astype(np.int32)
     with compiling():
-        compiled = jax.jit(jax.vmap(weights)).lower(blocks[0]).compile()
-    table = np.concatenate([compiled(block) for block in blocks])[: graph.state_count]
+        compiled = jax.jit(jax.vmap(weights)).lower(states[:size]).compile()
+    table = in_batches(compiled, size, states)
     bad = (table < 0).any(axis=(1, 2)) | (table.sum(axis=2, dtype=np.int64) >= 2**31).any(axis=1)
     if bad.any():
         raise InputError(

@@ -1,6 +1,7 @@
 """Sampled play, which shows what bans would cost and finds most violations far sooner than SAT."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 
 from shieldwall.errors import users_code
 from shieldwall.game.game import Game, flatten
-from shieldwall.game.sampling import draw_actions, draw_persistent
+from shieldwall.game.sampling import draw_actions, draw_persistent, in_batches
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.synthesis.rules.bans import Ban, Blame, allowed, legal_in
 from shieldwall.timing import compiling
@@ -62,18 +63,13 @@ class Play:
     def _batched(self, function: Callable[..., Any]) -> Callable[..., Any]:
         compiled: list[Any] = []
 
-        def run(*arguments: Any) -> Any:
-            count, parts = len(arguments[0]), []
-            for begin in range(0, count, self.batch):
-                index = np.arange(begin, begin + self.batch) % count
-                given = jax.tree.map(lambda leaf, index=index: leaf[index], arguments)
-                if not compiled:
-                    with compiling(), users_code("Tracing the game's rules"):
-                        compiled.append(jax.jit(jax.vmap(function)).lower(*given).compile())
-                parts.append(compiled[0](*given))
-            return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *parts)
+        def run(*given: Any) -> Any:
+            if not compiled:
+                with compiling(), users_code("Tracing the game's rules"):
+                    compiled.append(jax.jit(jax.vmap(function)).lower(*given).compile())
+            return compiled[0](*given)
 
-        return run
+        return partial(in_batches, run, self.batch)
 
     def _facts(self, state: Any) -> tuple[Any, ...]:
         game = self.game

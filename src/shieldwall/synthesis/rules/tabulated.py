@@ -12,6 +12,7 @@ import numpy as np
 from shieldwall.errors import InputError, LimitError, users_code
 from shieldwall.game.game import Game
 from shieldwall.game.padding import listed_observations
+from shieldwall.game.sampling import in_batches
 from shieldwall.graph.trace import Counterexample, counterexample
 from shieldwall.solve.product import REJECTED
 from shieldwall.synthesis.explicit.masks import sides
@@ -21,11 +22,6 @@ from shieldwall.synthesis.own.synthesis import OwnSynthesis, _Answer
 from shieldwall.timing import compiling
 
 _BATCH, _MAX_CALLS = 1024, 5_000_000
-
-
-def _in_batches(function: Callable[..., Any], rows: np.ndarray, *more: Any) -> np.ndarray:
-    batches = np.resize(rows, (-(-len(rows) // _BATCH), _BATCH, *rows.shape[1:]))
-    return np.concatenate([function(batch, *more) for batch in batches])[: len(rows)]
 
 
 class MaskFunction:
@@ -58,7 +54,8 @@ class MaskFunction:
             self._compiled[agent] = self._traced(seen.shape[1], agent)
         if (compiled := self._compiled[agent]) is None:
             return np.array([self.call(row, agent) for row in seen[first]])[kinds]
-        return _in_batches(compiled, seen[first])[kinds, : self._game.action_counts[agent]] != 0
+        masks = in_batches(compiled, _BATCH, seen[first])
+        return masks[kinds, : self._game.action_counts[agent]] != 0
 
     def _traced(self, width: int, agent: int) -> Any:
         # A listed game is Python, and so its functions take numpy's arithmetic for granted.
@@ -94,17 +91,15 @@ class Tabulated(OwnSynthesis):
     def _seen(self, nodes: np.ndarray, time: int) -> np.ndarray:
         states = self.product.graph.states[self.product.state[nodes]].astype(np.int32)
         with users_code("Observing the game's states"):
-            return _in_batches(self._observe, states, np.int32(time))
+            return in_batches(lambda rows: self._observe(rows, np.int32(time)), _BATCH, states)
 
     def _masks_at(self, nodes: np.ndarray) -> np.ndarray:
         """bool [nodes, agents, actions]. An agent that has finished is not asked."""
         game, graph = self.task.game, self.product.graph
-        masks, seen = (
-            sides(self.product.available[nodes], graph.action_counts),
-            self._seen(nodes, 0),
-        )
+        masks = sides(self.product.available[nodes], graph.action_counts)
+        seen = self._seen(nodes, 0)
         states = graph.states[self.product.state[nodes]].astype(np.int32)
-        acting = ~_in_batches(self._finished, states)
+        acting = ~in_batches(self._finished, _BATCH, states)
         for agent, count in enumerate(game.action_counts):
             if (rows := acting[:, agent]).any():
                 masks[rows, agent, :count] &= self.masks(seen[rows, agent], agent)
