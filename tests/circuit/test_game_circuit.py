@@ -25,6 +25,14 @@ from shieldwall.tasks.registry import BUILT_IN, load_task
 SAMPLES = 200
 
 
+def escaping(c, step):
+    return c.any(map(step.escape, range(len(step.result))))
+
+
+def observed(state):
+    return state.apply(state.rules.game.observe, state.rules.time)
+
+
 class Floor(NamedTuple):
     cell: jax.Array
     bumped: jax.Array
@@ -112,11 +120,12 @@ def test_the_circuit_equals_the_game(name):
     np.testing.assert_array_equal(simulate(step.result, inputs), after)
     np.testing.assert_array_equal(simulate(step.after.vector, inputs), after.clip(low, high))
     labels = [state.label(label) for label in game.label_names]
-    literals = labels, state.available, state.finished, state.terminal, state.success, step.possible
+    success = state.apply(game.success).literal()
+    literals = labels, state.available, state.finished, state.terminal, success, step.possible
     escapes = ((after < low) | (after > high)).any(axis=1)
-    for literal, fact in zip((*literals, step.escapes), (*facts, escapes), strict=True):
+    for literal, fact in zip((*literals, escaping(c, step)), (*facts, escapes), strict=True):
         np.testing.assert_array_equal(c.simulate(literal, inputs), fact)
-    least, most = np.moveaxis(simulate(state.observe(), inputs), -1, 0)
+    least, most = np.moveaxis(simulate(observed(state), inputs), -1, 0)
     assert ((least <= seen) & (seen <= most) & (most - least < 1e-5)).all()
 
 
@@ -127,11 +136,11 @@ def test_a_mask_is_proved_and_a_wrong_one_gives_a_real_step(name):
     c, state, actions = rules.circuit, rules.state(), rules.actions()
     step, solver = rules.step(state, actions), Solver(c)
     hits = [[s.label(f"{agent}_hit") for agent in game.agents] for s in (state, step.after)]
-    solver.require(c.any(hits[0]) ^ 1, c.either(c.any(hits[1]), step.escapes))
+    solver.require(c.any(hits[0]) ^ 1, c.either(c.any(hits[1]), escaping(c, step)))
     solver.require(state.apply(lambda s: (game.gaps(s) < game.cells - 1).all()).literal())
 
     def obeyed(margin):
-        masks = call(c, lambda seen: jnp.hstack([seen >= 0, seen > margin]), state.observe())
+        masks = call(c, lambda seen: jnp.hstack([seen >= 0, seen > margin]), observed(state))
         return rules.chosen(masks.literals(), actions)
 
     assert solver.solve(obeyed(1.5)) is None
@@ -148,7 +157,7 @@ def test_starts_unrolling_and_time():
     assert solver.solve([second.before.label("bumped")]) is not None
     assert solver.solve([state.label("home"), second.before.label("bumped")]) is None
     assert every_value(solver, state.vector) == [(0, 4, 20, 0), (9, 2, 0, 0)]
-    seen, clock = state.observe(), set(rules.time.bits())
+    seen, clock = observed(state), set(rules.time.bits())
     timed = [bool(clock.intersection(c.support(feature.bits()))) for feature in seen[0]]
     assert timed == [False] * 6 + [True]
     assert [round(3 * case.low) for case in seen[0, 2].cases()] == [-2, -1, 0, 1, 2]

@@ -11,7 +11,7 @@ import numpy as np
 
 from shieldwall.errors import InputError, LimitError, users_code
 from shieldwall.game.circuit import tables, words
-from shieldwall.game.circuit.gates import MAX_GATES, TRUE, Circuit
+from shieldwall.game.circuit.gates import TRUE, Circuit
 from shieldwall.game.circuit.monitors import advance
 from shieldwall.game.circuit.operation import lift, objects
 from shieldwall.game.circuit.sat import Model
@@ -33,11 +33,9 @@ MAX_LISTED = 50_000
 class GameCircuit:
     """Makes states, actions and steps of one game, all in one circuit."""
 
-    def __init__(
-        self, game: Game[Any], max_gates: int = MAX_GATES, solver: str = "cadical"
-    ) -> None:
+    def __init__(self, game: Game[Any], solver: str = "cadical") -> None:
         game.freeze()
-        self.game, self.circuit = game, Circuit(max_gates, solver)
+        self.game, self.circuit = game, Circuit(solver=solver)
         if not is_ours(type(game)):
             self.circuit.mode = partial(game_mode, game)
         # JAX traces a function again unless it is the very same object.
@@ -230,14 +228,6 @@ class SymbolicState:
         return ended.literal()
 
     @cached_property
-    def success(self) -> int:
-        return self.apply(self.rules.game.success).literal()
-
-    def observe(self, time: Symbolic | int | None = None) -> Symbolic:
-        """`[agents, features]`, by default at the unknown time `GameCircuit.time`."""
-        return self.apply(self.rules.game.observe, self.rules.time if time is None else time)
-
-    @cached_property
     def described_start(self) -> int | None:
         """What the game's `possible_start` says, if it has one."""
         possible = self.apply(self.rules.game.possible_start)
@@ -272,15 +262,10 @@ class Step:
     result: Symbolic
 
     def escape(self, field: int) -> int:
-        """Whether this field of the next state is outside its bounds."""
+        """Whether this field of the next state is outside its bounds. Proofs must rule that out."""
         rules = self.before.rules
         low, high = (int(bound[field]) for bound in rules.game.field_bounds)
         return words.between(rules.circuit, self.result[field].word(), low, high) ^ 1
-
-    @cached_property
-    def escapes(self) -> int:
-        """Whether the step leaves the bounds. Every proof has to rule this out."""
-        return self.before.rules.circuit.any(map(self.escape, range(len(self.result))))
 
     @cached_property
     def after(self) -> SymbolicState:

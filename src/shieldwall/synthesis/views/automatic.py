@@ -16,7 +16,6 @@ from shieldwall.logic.syntax import excerpt, parse
 from shieldwall.spec.view import View, polarity
 from shieldwall.synthesis.views.derived import DerivedView, Deriver, Share
 from shieldwall.synthesis.views.steps import rows_in
-from shieldwall.synthesis.views.unknowns import factors
 
 # In pairs of a state within the bounds and a joint action: how large a view grows unasked, and how
 # large after a loss.
@@ -144,7 +143,7 @@ class Finder:
                 return []
             flip ^= literal & 1
             literal = unknowns.step.after.vector[field].literal()
-        parts = factors(c, literal ^ flip)
+        parts = sorted(c.conjuncts(literal ^ flip))
         wired = [(part, others | unknowns.read_by([part])) for part in parts]
         groups: dict[frozenset[int], list[int]] = {}
         for part, own in sorted(wired, key=lambda each: -len(each[1])):

@@ -1,7 +1,7 @@
 """Solving each view for its share of a profile, and putting the guarantees together."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -45,6 +45,7 @@ class Composition:
     source: ViewSource
     formula: str
     profile: Profile
+    _solved: dict[tuple[Any, ...], ViewSynthesis] = field(default_factory=dict, init=False)
 
     @property
     def task(self) -> Task:
@@ -74,17 +75,7 @@ class Composition:
 
     def monitors(self, formula: str) -> list[Monitor]:
         """One for each conjunct."""
-        return [self._monitor(part) for part in self.source.conjuncts(formula)]
-
-    def _monitor(self, text: str) -> Monitor:
-        if text not in self._compiled:
-            most = self.limits.max_monitor_states
-            self._compiled[text] = Monitor.from_formula(text, max_states=most)
-        return self._compiled[text]
-
-    @cached_property
-    def _compiled(self) -> dict[str, Monitor]:
-        return {}
+        return [self.source.monitor(part) for part in self.source.conjuncts(formula)]
 
     @cached_property
     def goals(self) -> dict[Monitor, list[View]]:
@@ -108,7 +99,7 @@ class Composition:
                     owner = agent if agent in view.agents else view.agents[0]
                     parts[view].setdefault(owner, []).append(f"({part.formula})")
         return {
-            view: [self._monitor(_conjunction(own.get(agent, []))) for agent in view.agents]
+            view: [self.source.monitor(_conjunction(own.get(a, []))) for a in view.agents]
             for view, own in parts.items()
         }
 
@@ -167,15 +158,11 @@ class Composition:
                 graph,
                 self.kind,
                 self.shares[view],
-                self._monitor("true"),
+                self.source.monitor("true"),
                 limits=self.limits,
                 fallback=fallback,
             )
         return self._solved[key]
-
-    @cached_property
-    def _solved(self) -> dict[tuple[Any, ...], ViewSynthesis]:
-        return {}
 
     @cached_property
     def solutions(self) -> dict[View, ViewSynthesis]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -23,7 +23,7 @@ from shieldwall.progress import progress
 from shieldwall.spec.task import Task
 from shieldwall.spec.view import View, polarity, split
 from shieldwall.synthesis.views.steps import MAX_TRIED, Relation, Steps, rows_in
-from shieldwall.synthesis.views.unknowns import CONFLICTS, Unknowns, bits_of, factors, matches
+from shieldwall.synthesis.views.unknowns import CONFLICTS, Unknowns, bits_of, matches
 
 _MAX_STARTS = 20_000
 
@@ -80,6 +80,7 @@ class Deriver:
 
     def __init__(self, task: Task, limits: Limits) -> None:
         self.task, self.limits = task, limits
+        self.monitor = cache(partial(Monitor.from_formula, max_states=limits.max_monitor_states))
         self._derivations: dict[View, Derivation] = {}
         self._labels: dict[str, tuple[int, set[int]]] = {}
         self._steps: dict[tuple[Any, ...], Steps] = {}
@@ -110,7 +111,8 @@ class Deriver:
         return np.array(found)
 
     def _wired(self, literals: Iterable[int]) -> list[tuple[int, set[int]]]:
-        parts = (part for whole in literals for part in factors(self.unknowns.circuit, whole))
+        c = self.unknowns.circuit
+        parts = (part for whole in literals for part in sorted(c.conjuncts(whole)))
         return [(part, self.unknowns.read_by([part])) for part in parts]
 
     @cached_property
@@ -134,9 +136,6 @@ class Deriver:
                 kept.append(c.any(monitors.alive(c, state.watch(monitor, m)) for m in pasts))
             self._assumed[formula, state] = self._wired(kept)
         return self._assumed[formula, state]
-
-    def monitor(self, conjunct: str) -> Monitor:
-        return Monitor.from_formula(conjunct, max_states=self.limits.max_monitor_states)
 
     def violable(self, conjuncts: Iterable[str]) -> int:
         """False of a state only if it keeps all of these, whatever comes before and after."""

@@ -25,6 +25,7 @@ class ViewSource:
         self.automatic = task.views is None and can_derive(task.game)
         self.sharing = self.automatic and kind == "contract"
         self._deriver = Deriver(task, limits)
+        self.monitor = self._deriver.monitor
         self._split: dict[str, tuple[str, ...]] = {}
 
     @cached_property

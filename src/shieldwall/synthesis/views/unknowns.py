@@ -151,20 +151,6 @@ def bits_of(numbers: Iterable[Word]) -> list[int]:
     return [bit for word in numbers for bit in word.bits]
 
 
-def factors(c: Circuit, literal: int) -> list[int]:
-    """Literals whose conjunction is `literal`, none of them an "and" itself."""
-    found, seen, pending = [], {TRUE}, [literal]
-    while pending:
-        if (literal := pending.pop()) not in seen:
-            seen.add(literal)
-            gate = c.gates[literal >> 1]
-            if gate and gate[2] == FALSE and not literal & 1:
-                pending += gate[:2]
-            else:
-                found.append(literal)
-    return sorted(found)
-
-
 def matches(c: Circuit, numbers: Sequence[Word], values: Iterable[int]) -> int:
     pairs = zip(numbers, map(words.constant, values), strict=True)
     return c.all(words.equal(c, word, value) for word, value in pairs)
