@@ -16,6 +16,7 @@ from shieldwall.errors import InputError, NoShieldError
 from shieldwall.runtime.observations import SavedObservations
 from shieldwall.solve.returns import best_values
 from shieldwall.synthesis.certificate import certified_shield
+from shieldwall.synthesis.explicit.explain import Query
 from shieldwall.synthesis.own.explain import explain_own
 
 
@@ -327,11 +328,11 @@ def test_a_mask_is_explained_by_the_state_that_looks_alike():
     with pytest.raises(InputError, match="never reaches"):
         explain(where="bad")
     with pytest.raises(NoShieldError):
-        explain_own(solve(secret_game(shown=False)))
+        explain_own(solve(secret_game(shown=False)), Query())
 
 
 def test_a_forced_signal_is_explained_by_what_the_teammate_then_does():
-    (explanation,) = explain_own(solve(lamp_game(wait=1)), agent="guide")
+    (explanation,) = explain_own(solve(lamp_game(wait=1)), Query(agent="guide"))
     trace = explanation.counterexample.trace
     assert trace[1].actions[0] == explanation.action and trace[-1].labels == ("bad",)
 

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shieldwall.errors import InputError, NoShieldError, unknown
-from shieldwall.game.joint_graph import JointGraph
 from shieldwall.graph.trace import Counterexample, counterexample
-from shieldwall.limits import Limits
 from shieldwall.logic.monitor import REJECT
 from shieldwall.spec.obligations import compile_formula
 from shieldwall.spec.task import Task
@@ -57,26 +55,21 @@ def explain_masks(task: Task, name: str, solved: Synthesis, query: Query) -> lis
     agent, action = query.agent, query.action
     if not solved.realisable:
         raise NoShieldError(f"{name} has no masks. {solved.counterexample(task.game)}")
-    nodes = _nodes(task, solved, query)
+    nodes = solved.reachable.base_node
+    nodes = nodes[fitting(task, solved, nodes, query)]
     counts = task.game.action_counts
     if isinstance(action, list | tuple):
         if agent is not None or len(action) != len(counts) or solved.kind != "joint":
             raise InputError(
                 f"A joint action has {len(counts)} parts. It needs --shield joint, and no --agent."
             )
-        parts = tuple(
-            action_number(task, own, count) for own, count in zip(action, counts, strict=True)
-        )
+        parts = tuple(_action_number(task, *own) for own in zip(action, counts, strict=True))
         joint = int(np.ravel_multi_index(parts, counts))
         nodes = nodes[solved.product.available[nodes, joint] & ~solved.actions[nodes, joint]]
         return [_explain(task, solved, node, None, parts, [joint]) for node in nodes[:1]]
 
     masked = sides(solved.product.available[nodes], counts) & ~solved.masks[nodes]
-    if agent is not None:
-        masked[:, np.arange(len(counts)) != task.game.agent_index(agent)] = False
-    if action is not None:
-        count = max(counts) if agent is None else counts[task.game.agent_index(agent)]
-        masked[:, :, np.arange(max(counts)) != action_number(task, action, count)] = False
+    masked &= asked_actions(task, query)
     if not masked.any():
         return []
     first = int(np.argmax(masked.any(axis=(1, 2))))
@@ -87,7 +80,19 @@ def explain_masks(task: Task, name: str, solved: Synthesis, query: Query) -> lis
     ]
 
 
-def action_number(task: Task, given: object, count: int) -> int:
+def asked_actions(task: Task, query: Query) -> np.ndarray:
+    """bool [agents, actions]: those that fit the query's `agent` and `action`."""
+    game, count = task.game, max(task.game.action_counts)
+    asked = np.ones((len(game.agents), count), bool)
+    if query.agent is not None:
+        asked[np.arange(len(asked)) != game.agent_index(query.agent)] = False
+        count = game.action_counts[game.agent_index(query.agent)]
+    if query.action is not None:
+        asked &= np.arange(asked.shape[1]) == _action_number(task, query.action, count)
+    return asked
+
+
+def _action_number(task: Task, given: object, count: int) -> int:
     numbers = {str(number): number for number in range(count)}
     numbers |= {name: number for number, name in enumerate(task.game.action_names[:count])}
     if str(given) not in numbers:
@@ -95,29 +100,21 @@ def action_number(task: Task, given: object, count: int) -> int:
     return numbers[str(given)]
 
 
-def fitting_states(task: Task, graph: JointGraph, query: Query, limits: Limits) -> np.ndarray:
-    """bool [states]: those that fit the query's `where` and `state`."""
-    where, state = query.where, query.state
+def fitting(task: Task, solved: Any, nodes: np.ndarray, query: Query) -> np.ndarray:
+    """bool, for these nodes of `solved.product`: those that fit the query's `where` and `state`."""
+    graph, where, state = solved.product.graph, query.where, query.state
     fits = np.ones(graph.state_count, bool)
     if where is not None:
-        monitor = compile_formula(task, where, limits)
+        monitor = compile_formula(task, where, solved.limits)
         letter, (table,) = letter_tables(graph, [monitor])
         fits &= table[0, letter] != REJECT
     if state is not None:
         if len(state) != graph.states.shape[1]:
             raise InputError(f"A state has {graph.states.shape[1]} fields, not {len(state)}.")
         fits &= (graph.states == np.array(state)).all(axis=1)
-    return fits
-
-
-def _nodes(task: Task, solved: Synthesis, query: Query) -> np.ndarray:
-    """The nodes that the masks let the team reach and that fit, nearest first."""
-    fits = fitting_states(task, solved.graph, query, solved.limits)
-    nodes = solved.reachable.base_node
-    nodes = nodes[fits[solved.product.state[nodes]]]
-    if not len(nodes):
+    if not (fits := fits[solved.product.state[nodes]]).any():
         raise InputError("Under this shield the team never reaches such a state.")
-    return nodes
+    return fits
 
 
 def with_others(solved: Synthesis, node: int, agent: int, action: int) -> list[int]:

@@ -2,7 +2,7 @@
 
 from shieldwall.spec.spec import Spec
 from shieldwall.synthesis.certificate import Certificate
-from shieldwall.synthesis.explicit.explain import Explanation, Query, action_number, fitting_states
+from shieldwall.synthesis.explicit.explain import Explanation, Query
 from shieldwall.synthesis.own.explain import explain_own
 from shieldwall.synthesis.own.goal import keeping_goal
 from shieldwall.synthesis.own.synthesis import OwnSynthesis
@@ -14,14 +14,7 @@ def certify(spec: Spec) -> Certificate:
 
 
 def explain(spec: Spec, query: Query) -> list[Explanation]:
-    game, agent, action = spec.task.game, query.agent, None
-    if query.action is not None:
-        counts = game.action_counts
-        count = max(counts) if agent is None else counts[game.agent_index(agent)]
-        action = action_number(spec.task, query.action, count)
-    solved = _synthesis(spec)
-    states = fitting_states(spec.task, solved.product.graph, query, solved.limits)
-    return explain_own(solved, agent=agent, action=action, states=states)
+    return explain_own(_synthesis(spec), query)
 
 
 def _synthesis(spec: Spec) -> OwnSynthesis:

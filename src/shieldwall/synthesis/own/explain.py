@@ -4,39 +4,27 @@ from collections import deque
 
 import numpy as np
 
-from shieldwall.errors import InputError, NoShieldError
+from shieldwall.errors import NoShieldError
 from shieldwall.graph.trace import Counterexample, counterexample
-from shieldwall.synthesis.explicit.explain import Explanation
+from shieldwall.synthesis.explicit.explain import Explanation, Query, asked_actions, fitting
 from shieldwall.synthesis.own.impossible import Walk, walk_to
 from shieldwall.synthesis.own.pomdp import DecPomdp
 from shieldwall.synthesis.own.synthesis import OwnSynthesis
 from shieldwall.synthesis.own.witness import differing_fields, path_of
 
 
-def explain_own(
-    solved: OwnSynthesis,
-    *,
-    agent: str | None = None,
-    action: int | None = None,
-    states: np.ndarray | None = None,
-) -> list[Explanation]:
-    """Explains the masked actions that fit `agent` and `action`.
-
-    It does so at the node nearest to the start that has one, and whose state is among `states`,
-    bool [states of the graph].
-    """
+def explain_own(solved: OwnSynthesis, query: Query) -> list[Explanation]:
+    """Explains the masked actions that fit the query, at the nearest node that has one."""
+    asked = asked_actions(solved.task, query)
     game, found = solved.task.game, solved.found
     if found is None:
         raise NoShieldError(f"{solved.name} has no masks. {solved.counterexample}")
     pomdp, counts = found.pomdp, game.action_counts
     nodes = pomdp.under(found.masks).base_node
-    if states is not None:
-        nodes = nodes[states[solved.product.state[pomdp.node[nodes]]]]
-    if not len(nodes):
-        raise InputError("Under this shield the team never reaches such a state.")
+    nodes = nodes[fitting(solved.task, solved, pomdp.node[nodes], query)]
 
     masked = np.zeros((len(nodes), len(counts), max(counts)), bool)
-    for i in range(len(counts)) if agent is None else [game.agent_index(agent)]:
+    for i in range(len(counts)):
         legal, allowed = (
             moves[pomdp.view[nodes, i], : counts[i] * pomdp.updates[i]]
             .reshape(len(nodes), counts[i], -1)
@@ -44,8 +32,7 @@ def explain_own(
             for moves in (pomdp.legal, found.masks)
         )
         masked[:, i, : counts[i]] = legal & ~allowed
-    if action is not None:
-        masked &= np.arange(max(counts)) == action
+    masked &= asked
     first = int(masked.any(axis=(1, 2)).argmax())
     return [_explain(solved, nodes[first], *each) for each in np.argwhere(masked[first]).tolist()]
 

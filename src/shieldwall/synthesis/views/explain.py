@@ -10,7 +10,7 @@ from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.solve.fixpoint import WINNING
 from shieldwall.spec.obligations import compile_formula
 from shieldwall.spec.view import View
-from shieldwall.synthesis.explicit.explain import Explanation, Query, action_number, with_others
+from shieldwall.synthesis.explicit.explain import Explanation, Query, asked_actions, with_others
 from shieldwall.synthesis.explicit.masks import sides
 from shieldwall.synthesis.explicit.product import letter_tables
 from shieldwall.synthesis.views.composition import Composition
@@ -26,31 +26,19 @@ def explain_views(team: Composition, query: Query) -> list[Explanation]:
     needed = len(team.views) if query.state is not None and query.where is None else 1
     if len(places) < needed:
         raise InputError("Under this shield the team never reaches such a state.")
-    found = []
+    found, asked = [], asked_actions(team.task, query)
     for view, fits in places.items():
         solved = team.solutions[view]
         nodes = solved.reachable.base_node[fits]
         masked = sides(solved.product.available[nodes], solved.graph.action_counts)
-        masked &= ~solved.masks[nodes] & _asked(team, view, query)
+        agents = list(map(team.task.game.agent_index, view.agents))
+        masked &= ~solved.masks[nodes] & asked[agents, : masked.shape[2]]
         for first in np.flatnonzero(masked.any(axis=(1, 2)))[:1].tolist():
             path = solved.product.path(solved.reachable, int(fits[first]), solved.actions)
             found.append((len(path), view, int(nodes[first]), np.argwhere(masked[first]).tolist()))
     if query.state is None:
         found = sorted(found, key=lambda each: each[0])[:1]
     return [_explain(team, view, node, *pair) for _, view, node, pairs in found for pair in pairs]
-
-
-def _asked(team: Composition, view: View, query: Query) -> np.ndarray:
-    """bool [the view's agents, actions]."""
-    game, counts = team.task.game, team.solutions[view].graph.action_counts
-    asked = np.ones((len(counts), max(counts)), bool)
-    count = max(game.action_counts)
-    if query.agent is not None:
-        asked[np.array([agent != game.agent_named(query.agent) for agent in view.agents])] = False
-        count = game.action_counts[game.agent_index(query.agent)]
-    if query.action is not None:
-        asked &= np.arange(max(counts)) == action_number(team.task, query.action, count)
-    return asked
 
 
 def _fitting(team: Composition, query: Query) -> Iterator[tuple[View, np.ndarray]]:
