@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
+from shieldwall import kernels
 from shieldwall.solve.risk.bounds import risk_bounds
 from shieldwall.solve.risk.problem import risk_problem
 
@@ -56,7 +57,8 @@ def timed(work):
 
 def solve(family, width):
     """Our bounds, the seconds they took, and this process's peak memory in MB (Linux)."""
-    risk_bounds(grid("easy", 10))
+    kernels.PATIENCE = kernels.PATIENCE_IF_KEPT = 0
+    risk_bounds(grid("stiff", 40))  # compiles
     problem = grid(family, width)
     bounds, seconds = timed(lambda: risk_bounds(problem, gap=GAP, time_limit=600))
     # getrusage would count the memory of the parent, which may hold Storm's model.

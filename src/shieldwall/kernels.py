@@ -82,7 +82,7 @@ class Kernel:
             if isinstance(other, Kernel):
                 scope[name] = FunctionType(other.py_func.__code__, scope)
         scope |= {"np": _NUMPY, "checkpoint": _alarm(seconds)}
-        at_stake = _arrays(arguments) if "checkpoint" in code.co_names else ()
+        at_stake = _arrays(arguments) if "checkpoint" in code.co_names and seconds < np.inf else ()
         copies = [(array, array.copy()) for array in at_stake if array.flags.writeable]
         try:
             with np.errstate(over="ignore"):  # hashes wrap around
@@ -141,7 +141,7 @@ _NUMPY.full = lambda *given: np.full(*given).data
 
 def _as_python(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        return value.data
+        return value if value.dtype == object else value.data
     return value.item() if isinstance(value, np.generic) else value
 
 

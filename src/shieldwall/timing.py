@@ -18,10 +18,14 @@ def compiling() -> Iterator[None]:
         _compile_seconds = before + time.perf_counter() - began
 
 
+def now() -> float:
+    """Seconds on a clock that stops for compilation, so a first run solves as much as a second."""
+    return time.perf_counter() - _compile_seconds
+
+
 @contextmanager
 def stopwatch() -> Iterator[Callable[[], float]]:
     """Yields a function that, after the block, gives its seconds without compilation."""
-    before, began = _compile_seconds, time.perf_counter()
-    seconds = 0.0
+    began, seconds = now(), 0.0
     yield lambda: seconds
-    seconds = time.perf_counter() - began - (_compile_seconds - before)
+    seconds = now() - began

@@ -9,12 +9,15 @@ from exact_risk import explicit
 from numba.core.compiler_lock import global_compiler_lock
 from storm_oracle import storm_model, storm_risks
 
+from shieldwall import timing
 from shieldwall.errors import InputError, LimitError
 from shieldwall.graph.drn import read_drn
-from shieldwall.solve.risk import clock, support
+from shieldwall.solve.risk import support
 from shieldwall.solve.risk.bellman import action_risks, is_inductive
 from shieldwall.solve.risk.bounds import horizon_table, risk_bounds
 from shieldwall.solve.risk.problem import risk_problem
+
+pytestmark = pytest.mark.usefixtures("compiled")
 
 
 @pytest.mark.reference
@@ -39,6 +42,8 @@ def test_reference_answers(reference_data, key):
         assert bounds.lower[start] <= answer[key] <= bounds.upper[start], name
         assert bounds.converged == (bounds.gap <= 1e-6)
         assert bounds.converged or answer["stiff"], name
+        tight = risk_bounds(problem, maximal=maximal, horizon=horizon, inductive=False)
+        assert tight.converged and tight.lower[start] <= answer[key] <= tight.upper[start], name
         assert horizon or is_inductive(problem, bounds.upper, maximal=maximal)
 
 
@@ -73,7 +78,7 @@ class TestSlowConvergence:
         bounds = risk_bounds(chain([{1: 1.0, 2: 1e-18}, {0: 1.0}, {}], {2}), maximal=maximal)
         assert bounds.lower.tolist() == [1, 1, 1]
 
-    def test_beyond_floats_the_gap_is_admitted(self, maximal):
+    def test_where_no_floats_are_inductive_the_gap_is_admitted(self, maximal):
         bounds = risk_bounds(two_arms(60), maximal=maximal, time_limit=0.1)
         assert not bounds.converged and bounds.lower[60] <= 0.7 <= bounds.upper[60]
         assert is_inductive(two_arms(60), bounds.upper, maximal=maximal)
@@ -96,10 +101,9 @@ def test_without_time_the_bounds_are_wide_but_sound(horizon):
 
 
 def test_compilation_does_not_use_up_the_time_limit(monkeypatch):
-    skipped, monotonic, reverse = [0.0], time.monotonic, support._reverse
-    monkeypatch.setattr(time, "monotonic", lambda: monotonic() + skipped[0])
-    monkeypatch.setattr("numba.core.event.timer", time.monotonic)
-    monkeypatch.setattr(clock._compiling, "_duration", 0.0, raising=False)
+    skipped, clock, reverse = [0.0], time.perf_counter, support._reverse
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + skipped[0])
+    monkeypatch.setattr(timing, "_compile_seconds", 0.0)
 
     def compiled_in_an_hour(*arguments):
         with global_compiler_lock:

@@ -10,8 +10,9 @@ from shieldwall.solve.risk import mdp
 from shieldwall.solve.risk.bellman import DOWN, action_bounds, action_risks, is_inductive
 from shieldwall.solve.risk.bounds import horizon_table, risk_bounds
 from shieldwall.solve.risk.policy import PolicyIteration
-from shieldwall.solve.risk.quotient import UPPER, Quotient
+from shieldwall.solve.risk.quotient import UPPER
 
+pytestmark = pytest.mark.usefixtures("compiled")
 both_directions = pytest.mark.parametrize("maximal", [False, True])
 
 
@@ -128,19 +129,22 @@ def stiff_ring():
     return explicit([[[{1: 1}]], [[{0: 1 - 3 * rare, 2: rare, 3: 2 * rare}]], [], []], {2})
 
 
-@pytest.mark.parametrize("wrong", [0.3333, 0.3334])
-def test_a_wrong_linear_solve_is_not_believed(monkeypatch, wrong):
+@pytest.mark.parametrize("inductive", [False, True])
+@pytest.mark.parametrize("wrong", [0.3333, 0.3334, np.nan])
+def test_a_wrong_linear_solve_is_not_believed(monkeypatch, wrong, inductive):
+    def evaluate(iteration, old, side):
+        values = old.copy()
+        values[:2] = type(old[0])(wrong)
+        return values
+
     assert sound_bounds(stiff_ring()).converged
-    problem = stiff_ring().problem()
-    quotient = Quotient(problem, np.arange(4) < 2, problem.unsafe, None)
-    monkeypatch.setattr(PolicyIteration, "_solve", lambda *_: np.array([0, 1, wrong, wrong]))
-    mdp._jump(problem, quotient, False, np.inf)
-    lower, upper = quotient.bounds[2:].T
-    assert (lower <= 1 / 3).all() and (upper >= 1 / 3).all()
+    monkeypatch.setattr(PolicyIteration, "_evaluate", evaluate)
+    bounds = risk_bounds(stiff_ring().problem(), time_limit=0.05, inductive=inductive)
+    assert (bounds.lower[:2] <= 1 / 3).all() and (bounds.upper[:2] >= 1 / 3).all()
 
 
 def test_upper_bounds_that_fail_the_last_check_are_not_returned(monkeypatch):
-    def spoil(problem, quotient, *_):
+    def spoil(quotient, *_):
         quotient.bounds[2:, UPPER] = 0.3
 
     monkeypatch.setattr(mdp, "_narrow", spoil)

@@ -142,19 +142,21 @@ def test_every_input_is_in_the_cache_key(solves, monkeypatch):
     for change in changes * 2:
         build_bundle(**base | change)
     assert len(solves) == len(changes)
-    monkeypatch.setattr(cache_module, "SHIELD_SEMANTICS_VERSION", 2)
+    monkeypatch.setattr(cache_module, "SHIELD_SEMANTICS_VERSION", 1000)
     build_bundle(**base)
     assert len(solves) == len(changes) + 1
 
 
 def stale(path):
-    header, arrays = read_archive(path, "bundle", 1)
+    header, arrays = read_archive(path, "bundle", cache_module.SHIELD_SEMANTICS_VERSION)
     write_archive(path, "bundle", 0, header, {**arrays, "risks": 0 * arrays["risks"].clip(0, 1)})
 
 
 def misplaced(path):
-    header, arrays = read_archive(path, "bundle", 1)
-    write_archive(path, "bundle", 1, {**header, "key": "another"}, arrays)
+    header, arrays = read_archive(path, "bundle", cache_module.SHIELD_SEMANTICS_VERSION)
+    write_archive(
+        path, "bundle", cache_module.SHIELD_SEMANTICS_VERSION, {**header, "key": "another"}, arrays
+    )
 
 
 def flipped(path):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shieldwall.kernels import kernel
+from shieldwall.kernels import checkpoint, kernel
 
 STATE, ACTION, EDGE, OTHER = range(4)
 _TAB, _NEWLINE, _SPACE, _SLASH, _ZERO, _COLON, _BRACKET = b"\t\n /0:["
@@ -43,7 +43,7 @@ def scan(text: bytes) -> Lines:
     )
 
 
-@kernel()
+@kernel(tiered=True)
 def _scan(
     text: np.ndarray,
     kinds: np.ndarray,
@@ -57,6 +57,7 @@ def _scan(
     # No loop passes a newline, so none leaves the text.
     at = found = distinct = used = count = last_state = 0
     while at < len(text):
+        checkpoint()
         line = at
         while text[at] == _SPACE or text[at] == _TAB:
             at += 1

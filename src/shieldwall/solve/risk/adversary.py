@@ -3,7 +3,6 @@
 import numpy as np
 
 from shieldwall.solve.risk.bellman import DOWN, UP, action_bounds, make_inductive, sweep
-from shieldwall.solve.risk.clock import now
 from shieldwall.solve.risk.mdp import solve_mdp
 from shieldwall.solve.risk.problem import (
     Floats,
@@ -14,6 +13,7 @@ from shieldwall.solve.risk.problem import (
     owners,
 )
 from shieldwall.solve.risk.support import Support
+from shieldwall.timing import now
 
 _SWEEPS_BEFORE_GUESS = 64
 _SWEEPS_BEFORE_STRATEGIES = 1024
@@ -23,9 +23,9 @@ _WORK_PER_CALL = 50_000
 
 
 def solve_game(
-    problem: RiskProblem, maximal: bool, gap: float, deadline: float
+    problem: RiskProblem, maximal: bool, gap: float, deadline: float, inductive: bool
 ) -> tuple[Floats, Floats]:
-    """Lower bounds and inductive upper bounds, by iterating the full Bellman step.
+    """Lower and upper bounds, by iterating the full Bellman step.
 
     An adversary who can wait for ever holds the upper iterates up. So now and then a vector just
     above the lower bound is raised until it is inductive, which needs no end components.
@@ -50,17 +50,17 @@ def solve_game(
                 upper = np.minimum(upper, guess)
             next_guess = 4 * sweeps
         if not problem.has_intervals and (not moved or sweeps >= next_strategies):
-            _improve_strategies(problem, lower, upper, gap, (now() + deadline) / 2)
+            _improve_strategies(problem, lower, upper, gap, (now() + deadline) / 2, inductive)
             next_strategies = 8 * sweeps
         if not moved:
             break
-    if not make_inductive(problem, upper, maximal):
+    if inductive and not make_inductive(problem, upper, maximal):
         upper = possible.astype(np.float64)
     return lower, upper
 
 
 def _improve_strategies(
-    problem: RiskProblem, lower: Floats, upper: Floats, gap: float, deadline: float
+    problem: RiskProblem, lower: Floats, upper: Floats, gap: float, deadline: float, inductive: bool
 ) -> None:
     """Narrows the bounds of a worst-case problem in place, through the fast path for MDPs.
 
@@ -78,11 +78,12 @@ def _improve_strategies(
     for _ in range(_STRATEGY_ROUNDS):
         if (upper - lower <= gap).all() or now() > deadline:
             return
-        low, high = solve_mdp(_keep(by_row, reply), False, gap / 256, deadline)
+        low, high = solve_mdp(_keep(by_row, reply), False, gap / 256, deadline, inductive)
         np.maximum(lower, low, out=lower)
         policy = first_greatest(-action_bounds(problem, high, UP), choosing)
         rows = np.flatnonzero(np.isin(row_action, policy))
-        np.minimum(upper, solve_mdp(_keep(by_row, rows), True, gap / 4, deadline)[1], out=upper)
+        _, high = solve_mdp(_keep(by_row, rows), True, gap / 4, deadline, inductive)
+        np.minimum(upper, high, out=upper)
         # Only a sure gain changes a reply: waiting for ever looks as good as acting, but is not.
         risks = action_bounds(by_row, low, DOWN)
         best = first_greatest(risks, problem.row_start)

@@ -10,9 +10,9 @@ probabilities, which the stored ones only approximate.
 import numpy as np
 
 from shieldwall.errors import InputError
-from shieldwall.kernels import kernel
-from shieldwall.solve.risk.clock import now
+from shieldwall.kernels import checkpoint, kernel
 from shieldwall.solve.risk.problem import EPSILON, Floats, Indices, RiskProblem
+from shieldwall.timing import now
 
 UP, DOWN = 1.0, -1.0
 # Above all that underflow can lose in a sum, and below any probability that matters.
@@ -87,7 +87,7 @@ def sweep(
 _REPLACE, _RAISE, _LOWER = range(3)
 
 
-@kernel()
+@kernel(tiered=True)
 def _visit(
     problem: RiskProblem,
     states: Indices,
@@ -105,6 +105,7 @@ def _visit(
     row_values, entry_values = np.empty(16), np.empty(16)
     changed = 0
     for state in states:
+        checkpoint()
         best = 0.0
         for action in range(action_start[state], action_start[state + 1]):
             first_row, rows = row_start[action], row_start[action + 1] - row_start[action]
@@ -220,7 +221,7 @@ def _worst_mean(
     return min(max(_shifted(pivot, change, side), least), most)
 
 
-@kernel()
+@kernel(tiered=True)
 def margin(terms: int, error: float) -> float:
     """The relative error of a sum of products: its roundings, the row's own sum, the inputs."""
     return (terms + 4) * EPSILON + 1.001 * error

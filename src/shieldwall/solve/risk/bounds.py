@@ -8,10 +8,10 @@ import numpy as np
 from shieldwall.errors import InputError, LimitError
 from shieldwall.solve.risk.adversary import solve_game
 from shieldwall.solve.risk.bellman import DOWN, UP, step
-from shieldwall.solve.risk.clock import now
 from shieldwall.solve.risk.mdp import solve_mdp
 from shieldwall.solve.risk.problem import Floats, RiskProblem
 from shieldwall.solve.risk.support import Support
+from shieldwall.timing import now
 
 MAX_TABLE_ENTRIES = 2**28
 _LONG_HORIZON = 10_000
@@ -36,18 +36,20 @@ def risk_bounds(
     horizon: int | None = None,
     gap: float = 1e-6,
     time_limit: float = 60.0,
+    inductive: bool = True,
 ) -> RiskBounds:
     """The least (or greatest) probability of being unsafe, ever or within `horizon` steps.
 
     It stops when no state's bounds are more than `gap` apart, when floats cannot narrow them, or
     soon after `time_limit` seconds, compilation apart. The bounds are sound in each case, and
     `converged` tells the first from the others. Without a horizon, `upper` is inductive under
-    `action_risks`.
+    `action_risks`, as a shield needs. A very stiff model has no such floats near its risk, and its
+    gap closes only if `inductive` is off.
     """
     check_stopping(gap, time_limit)
     deadline = now() + time_limit
     if horizon is None:
-        lower, upper = _unbounded_risk(problem, bool(maximal), gap, deadline)
+        lower, upper = _unbounded_risk(problem, bool(maximal), gap, deadline, inductive)
     else:
         lower, upper = _bounded_risk(problem, bool(maximal), steps_of(horizon), gap, deadline)
     return RiskBounds(lower, upper, bool((upper - lower <= gap).all()))
@@ -68,10 +70,10 @@ def steps_of(horizon: object) -> int:
 
 
 def _unbounded_risk(
-    problem: RiskProblem, maximal: bool, gap: float, deadline: float
+    problem: RiskProblem, maximal: bool, gap: float, deadline: float, inductive: bool
 ) -> tuple[Floats, Floats]:
     opposed = problem.has_intervals or (problem.rows > problem.actions and not maximal)
-    return (solve_game if opposed else solve_mdp)(problem, maximal, gap, deadline)
+    return (solve_game if opposed else solve_mdp)(problem, maximal, gap, deadline, inductive)
 
 
 def _bounded_risk(
@@ -82,7 +84,7 @@ def _bounded_risk(
     ever = None
     if horizon > _LONG_HORIZON:
         halfway = (now() + deadline) / 2
-        ever = _unbounded_risk(problem, maximal, gap / 2, halfway)[1]
+        ever = _unbounded_risk(problem, maximal, gap / 2, halfway, False)[1]
     for _ in range(horizon):
         late = now() > deadline
         if ever is not None and (late or (ever - lower <= gap).all()):

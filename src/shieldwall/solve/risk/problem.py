@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shieldwall.errors import InputError, LimitError
-from shieldwall.kernels import kernel
+from shieldwall.kernels import checkpoint, kernel
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -179,10 +179,11 @@ def _defect(problem: RiskProblem, kind: str) -> float:
     raise InputError(f"{where} sum to {total}, but must sum to 1.")
 
 
-@kernel()
+@kernel(tiered=True)
 def _worst_sum(start: Indices, low: Floats, high: Floats) -> tuple[int, float]:
     worst, defect = 0, 0.0
     for group in range(len(start) - 1):
+        checkpoint()
         least = most = 0.0
         for i in range(start[group], start[group + 1]):
             if not 0.0 <= low[i] <= high[i] < np.inf:

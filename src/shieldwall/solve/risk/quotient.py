@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shieldwall.kernels import kernel
+from shieldwall.kernels import checkpoint, kernel
 from shieldwall.solve.risk.bellman import margin
 from shieldwall.solve.risk.problem import Flags, Floats, Indices, RiskProblem
 
@@ -69,12 +69,14 @@ class Quotient:
             _sweep(self.bounds, self.active, *self._rows(), sweeps, maximal, settled, slack)
         )
 
-    def prune(self, maximal: bool, settled: float) -> float:
-        """Drops settled nodes and rows that the bounds rule out. Returns the widest gap left."""
+    def prune(self, maximal: bool, settled: float) -> tuple[float, float]:
+        """Drops settled nodes and rows that are ruled out. Returns the widest gap and their sum."""
         slack = 3 * self.error
-        count, widest = _prune(self.bounds, self.active, *self._rows(), maximal, settled, slack)
+        count, widest, total = _prune(
+            self.bounds, self.active, *self._rows(), maximal, settled, slack
+        )
         self._trim(count)
-        return float(widest)
+        return widest, total
 
     def _rows(self) -> tuple[np.ndarray, ...]:
         return self.row_start, self.entry_start, self.successor, self.probability
@@ -87,7 +89,7 @@ class Quotient:
         self.probability = self.probability[: self.entry_start[-1]]
 
 
-@kernel()
+@kernel(tiered=True)
 def _build(
     old_row_start: Indices,
     old_entry_start: Indices,
@@ -103,6 +105,7 @@ def _build(
     """Fills the last four arrays. Returns the length of the longest row read."""
     rows = entries = longest = 0
     for state in members:
+        checkpoint()
         own = node[state]
         for row in range(old_row_start[state], old_row_start[state + 1]):
             first, end = np.uint32(old_entry_start[row]), np.uint32(old_entry_start[row + 1])
@@ -138,8 +141,8 @@ def _row_bounds(
     return low, high
 
 
-# These flags allow fused multiply-adds, which round less, but no reordering.
-@kernel(fastmath={"contract", "nnan", "nsz"})
+# These flags make a minimum one instruction, and change no rounding.
+@kernel(tiered=True, fastmath={"nnan", "nsz"})
 def _sweep(
     bounds: Floats,
     active: Indices,
@@ -156,6 +159,7 @@ def _sweep(
     for sweep in range(sweeps):
         moved = False
         for position in range(len(active)):
+            checkpoint()
             at = np.uint32(position if sweep % 2 else len(active) - 1 - position)
             node = active[at]
             old_low, old_high = bounds[node, LOWER], bounds[node, UPPER]
@@ -176,7 +180,7 @@ def _sweep(
     return moved
 
 
-@kernel()
+@kernel(tiered=True)
 def _prune(
     bounds: Floats,
     active: Indices,
@@ -187,20 +191,21 @@ def _prune(
     maximal: bool,
     settled: float,
     slack: float,
-) -> tuple[int, float]:
+) -> tuple[int, float, float]:
     """Closes the arrays up in place, reading each offset before it can be overwritten."""
     nodes = rows = entries = np.uint32(0)
     one = np.uint32(1)
-    widest = 0.0
+    widest = total = 0.0
     end_row = end = np.uint32(0)
     for at in range(len(active)):
+        checkpoint()
         node = active[at]
         first_row, end_row = end_row, row_start[at + 1]
         least, most = bounds[node, LOWER], bounds[node, UPPER]
         if most - least <= settled:
             end = entry_start[end_row]
             continue
-        widest = max(widest, most - least)
+        widest, total = max(widest, most - least), total + (most - least)
         for row in range(first_row, end_row):
             first, end = end, entry_start[row + one]
             if end_row - first_row > one:
@@ -217,4 +222,4 @@ def _prune(
         active[nodes] = node
         nodes += one
         row_start[nodes] = rows
-    return int(nodes), widest
+    return int(nodes), widest, total

@@ -6,9 +6,9 @@ No probability is compared with anything but zero here, so rounding cannot chang
 import numpy as np
 from numpy.typing import NDArray
 
-from shieldwall.kernels import kernel
-from shieldwall.solve.risk.clock import now
+from shieldwall.kernels import checkpoint, kernel
 from shieldwall.solve.risk.problem import Flags, Floats, Indices, RiskProblem, owners
+from shieldwall.timing import now
 
 # Finding all certain states can take a round per state. Missing some only costs sweeps.
 _MAX_ROUNDS = 64
@@ -128,18 +128,20 @@ class Support:
         return inside
 
 
-@kernel()
+@kernel(tiered=True)
 def _reverse(
     entry_start: Indices, successor: Indices, probability: Floats, states: int
 ) -> tuple[Indices, NDArray[np.uint32]]:
     """For each state, in compressed rows, the rows that can lead to it."""
     start = np.zeros(states + 2, np.int64)
     for i in range(len(successor)):
+        checkpoint()
         start[successor[i] + 2] += probability[i] > 0.0
     for state in range(states):
         start[state + 2] += start[state + 1]
     source = np.empty(start[-1], np.uint32)
     for row in range(len(entry_start) - 1):
+        checkpoint()
         for i in range(entry_start[row], entry_start[row + 1]):
             if probability[i] > 0.0:
                 source[start[successor[i] + 1]] = row
@@ -147,7 +149,7 @@ def _reverse(
     return start[:-1], source
 
 
-@kernel()
+@kernel(tiered=True)
 def _spread(
     source_start: Indices,
     source_row: Indices,
@@ -164,6 +166,7 @@ def _spread(
         stack[0] = scanned
         size = 1 if inside[scanned] else 0
         while size:
+            checkpoint()
             size -= 1
             target = stack[size]
             for i in range(source_start[target], source_start[target + 1]):
@@ -183,13 +186,14 @@ def _spread(
                             size += 1
 
 
-@kernel()
+@kernel(tiered=True)
 def _leaves(
     entry_start: Indices, successor: Indices, probability: Floats, row_state: Indices, part: Indices
 ) -> Flags:
     """Whether each row can leave the part that its state is in."""
     leaves = np.zeros(len(row_state), np.bool_)
     for row in range(len(row_state)):
+        checkpoint()
         for i in range(entry_start[row], entry_start[row + 1]):
             if probability[i] > 0.0 and part[successor[i]] != part[row_state[row]]:
                 leaves[row] = True

@@ -12,7 +12,7 @@ from shieldwall.errors import InputError
 from shieldwall.files import cache_folder, read_archive, write_archive
 
 # Raise it whenever the same inputs would give other risks, or the arrays change their meaning.
-SHIELD_SEMANTICS_VERSION = 1
+SHIELD_SEMANTICS_VERSION = 2
 
 
 def cache_key(facts: Any, arrays: Iterable[np.ndarray | None]) -> str:

@@ -94,7 +94,9 @@ def bound_risk(
             problems.append(problem._replace(unsafe=violations))
         share = time_limit / len(problems)
         bounds = [
-            risk_bounds(each, maximal=maximal, horizon=horizon, gap=gap, time_limit=share)
+            risk_bounds(
+                each, maximal=maximal, horizon=horizon, gap=gap, time_limit=share, inductive=False
+            )
             for each in problems
         ]
     lower, upper = float(bounds[-1].lower[starts].max()), float(bounds[0].upper[starts].max())

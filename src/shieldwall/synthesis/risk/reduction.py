@@ -50,7 +50,11 @@ def reduce_to_risk(
         raise InputError("A risk needs probabilities, and this graph has only its successors.")
     state = nodes[:, 0]
     require_size(len(nodes) * graph.choice.shape[1], "pairs of a node and a joint action", limits)
-    choice = _by_role(graph, focal, opponent)[state]  # [nodes, own, free, modelled]
+    choice = _by_role(graph, focal, opponent)
+    alone = len(focal) == len(graph.agents) and len(objective.transitions) == 1 and not paid
+    if alone and (whole := _as_it_is(graph, choice[:, :, 0, 0], nodes)):
+        return whole
+    choice = choice[state]  # [nodes, own, free, modelled]
     possible = choice >= 0
     weights = [ends for ends in (opponent.lower, opponent.upper) if ends is not None]
     if weights:
@@ -113,6 +117,25 @@ def reduce_to_risk(
     )
     begun = objective.after(np.zeros_like(graph.starts), graph.starts)
     return Reduction(problem, offered, node_of[graph.starts, begun + 1], payoffs)
+
+
+def _as_it_is(graph: JointGraph, choice: np.ndarray, nodes: np.ndarray) -> Reduction | None:
+    """The graph's own arrays, with no copy, if each action has its own row, in order."""
+    offered = choice >= 0
+    rows = (graph.row_start[:-1, None] + choice).ravel().compress(offered.ravel())
+    stuck = (graph.kind == EXPANDED) & (graph.row_start[1:] == graph.row_start[:-1])
+    if stuck.any() or not np.array_equal(rows, np.arange(graph.row_start[-1])):
+        return None
+    low, high = (graph.probability, None) if graph.interval is None else graph.interval.T
+    problem = risk_problem(
+        action_start=graph.row_start,
+        entry_start=graph.edge_start,
+        successor=graph.successor,
+        probability=np.asarray(low),
+        probability_upper=high,
+        unsafe=unsafe_nodes(graph, nodes),
+    )
+    return Reduction(problem, offered, graph.starts, None)
 
 
 def _by_role(graph: JointGraph, focal: Sequence[str], opponent: OpponentModel) -> np.ndarray:
