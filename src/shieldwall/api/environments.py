@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from os import PathLike, fspath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
+import gymnasium
 from pettingzoo import ParallelEnv
 
 from shieldwall.api.keywords import AnyTask, File, Masks, Profiles, resolve_call
 from shieldwall.envs.masked import require_replacement
+from shieldwall.envs.solo import ShieldedGymEnv, SoloEnv
+from shieldwall.envs.wrapper import ShieldedEnv
 from shieldwall.errors import InputError, require_whole
+from shieldwall.game.outside import Observe
 from shieldwall.tasks.registry import open_task
 
 # JAX is imported only by the functions that need it: `shield_env` on a file does not.
@@ -16,8 +20,9 @@ if TYPE_CHECKING:
     from shieldwall.envs.batched import JaxEnv
     from shieldwall.envs.drift import ModelCheck
     from shieldwall.envs.parallel import GameEnv
-    from shieldwall.envs.wrapper import ShieldedEnv
     from shieldwall.synthesis.certificate import Certificate
+
+Hook = Callable[[Any], Any]
 
 
 def parallel_env(
@@ -95,7 +100,7 @@ def jax_env(
     parameters: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> "JaxEnv":
-    """A task under a certified shield, as pure JAX functions in the manner of JaxMARL.
+    """A task under a certified shield, as pure JAX functions that follow JaxMARL's interface.
 
     The arguments are as for `certify`.
     """
@@ -104,26 +109,50 @@ def jax_env(
     from shieldwall.xla import require_unforked
 
     require_unforked()
-    return JaxEnv(open_shielded(*resolve_call(locals())).env)
+    opened, request = resolve_call(locals())
+    return JaxEnv(open_shielded(opened, request).env, opened.name)
 
 
+@overload
+def shield_env(
+    env: gymnasium.Env[Any, Any],
+    shield: "Certificate | str | PathLike[str]",
+    *,
+    project: Hook | None = None,
+    labels: Hook | None = None,
+    observe: Observe | None = None,
+    mask: str = "observation",
+    on_forbidden: str = "replace",
+) -> ShieldedGymEnv: ...
+@overload
 def shield_env(
     env: ParallelEnv,
     shield: "Certificate | str | PathLike[str]",
     *,
-    project: Callable[[Any], Any] | None = None,
-    labels: Callable[[Any], Any] | None = None,
-    observe: Callable[[str, Any], Any] | None = None,
+    project: Hook | None = None,
+    labels: Hook | None = None,
+    observe: Observe | None = None,
     mask: str = "observation",
     on_forbidden: str = "replace",
-) -> "ShieldedEnv":
-    """Your own PettingZoo parallel environment, under a shield certified on a model of it.
+) -> ShieldedEnv: ...
+def shield_env(
+    env: ParallelEnv | gymnasium.Env[Any, Any],
+    shield: "Certificate | str | PathLike[str]",
+    *,
+    project: Hook | None = None,
+    labels: Hook | None = None,
+    observe: Observe | None = None,
+    mask: str = "observation",
+    on_forbidden: str = "replace",
+) -> ShieldedEnv | ShieldedGymEnv:
+    """Your own environment, under a shield certified on a model of it.
 
     The guarantee holds as far as the model is true, so run `check_model` first. A step that the
     model did not foresee raises `ShieldError`.
 
     Args:
-        env: It has the model's agents, with `Discrete` actions.
+        env: A PettingZoo parallel environment with the model's agents; or a Gymnasium one, if the
+            model has one agent. Actions are `Discrete`. The result is of the same kind.
         shield: What `certify` gave, or a file that it was saved to.
         project: From `env` to the model's state that describes it now. A shield from own
             observations takes none.
@@ -132,10 +161,10 @@ def shield_env(
             a shield from own observations it may be left out, and then none are counted.
         observe: For such a shield: from an agent and its observation in `env` to its observation
             in the model. By default they are the same.
-        mask: Where each agent's int8 `action_mask` goes: "observation" or "info".
+        mask: Where each agent's int8 `action_mask` goes: "observation" or "info". A Gymnasium
+            environment always has it in the info, and as `action_masks()`.
         on_forbidden: "replace" a forbidden action by an allowed one and count it, or "raise".
     """
-    from shieldwall.envs.wrapper import ShieldedEnv
     from shieldwall.runtime.saved import SavedShield
 
     if isinstance(shield, str | PathLike):
@@ -150,16 +179,17 @@ def shield_env(
             )
         saved = certified_shield(shield)
     hooks: dict[str, Any] = {"project": project, "labels": labels, "observe": observe}
-    return ShieldedEnv(env, saved, **hooks, mask=mask, on_forbidden=on_forbidden)
+    wrapper = ShieldedGymEnv if isinstance(env, gymnasium.Env) else ShieldedEnv
+    return wrapper(env, saved, **hooks, mask=mask, on_forbidden=on_forbidden)
 
 
 def check_model(
-    env: ParallelEnv,
+    env: ParallelEnv | gymnasium.Env[Any, Any],
     model: AnyTask,
     *,
-    project: Callable[[Any], Any],
-    labels: Callable[[Any], Any],
-    observe: Callable[[str, Any], Any] | None = None,
+    project: Hook,
+    labels: Hook,
+    observe: Observe | None = None,
     steps: int = 10_000,
     seed: int = 0,
 ) -> "ModelCheck":
@@ -169,7 +199,7 @@ def check_model(
     them. It is a test, not a proof. The play is unshielded, so run it only on a simulator.
 
     Args:
-        env: The environment, without a shield.
+        env: The environment, as for `shield_env`, without a shield.
         model: A task or a game, compiled or not.
         project: From `env` to the model's state that describes it now.
         labels: As for `shield_env`. Of a dict, only the labels that it has are compared.
@@ -188,6 +218,12 @@ def check_model(
     require_whole("steps", steps, 1)
     require_whole("seed", seed, 0, 2**128)
     game = open_task(model, {}).game
+    if isinstance(env, gymnasium.Env):
+        env, project, labels = (
+            SoloEnv(env, game.agents),
+            SoloEnv.hook(project),
+            SoloEnv.hook(labels),
+        )
     with on_cpu():
         follower = ListedFollower(game) if isinstance(game, PythonGame) else CompiledFollower(game)
         result = Comparison(env, follower, project, labels, observe).run(steps, seed)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import VectorEnv
 from pettingzoo import ParallelEnv
 
 from shieldwall.errors import InputError, unknown
@@ -108,6 +109,8 @@ def require_parallel(env: Any) -> None:
             "This is a turn-based (AEC) environment. Use its parallel_env(), or convert it with "
             "pettingzoo.utils.aec_to_parallel."
         )
+    if isinstance(env, VectorEnv):
+        raise InputError("This is a vector environment. Wrap each environment before it goes in.")
     if isinstance(env, type) or not hasattr(env, "possible_agents"):
         raise InputError(f"Expected a PettingZoo parallel environment, not {env!r}.")
 
