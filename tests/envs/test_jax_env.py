@@ -1,9 +1,12 @@
+import pickle
 from dataclasses import replace
 
 import ferry
 import jax
 import numpy as np
+import own_games
 import pytest
+from gymnasium import spaces
 
 import shieldwall as sw
 from shieldwall.envs.batched import JaxEnv
@@ -99,3 +102,129 @@ def test_bad_actions_are_explained(actions, message):
     env, key = sw.jax_env(TASK, shield="none"), jax.random.key(0)
     with pytest.raises(sw.InputError, match=message):
         jax.eval_shape(lambda: env.step(key, env.reset(key)[1], actions))
+
+
+def restarts(env, place):
+    """For each state of a listed game: where an episode begins with it as `reset_state`, if not
+    refused. The ending episode is at its last step. `place` puts the arguments of `step`.
+    """
+    game, key = env._env.game, jax.random.key(0)
+
+    def restart(number):
+        _, state = env.reset(key)
+        given = state._replace(episode=state.episode._replace(state=number, time=7))
+        late = state._replace(episode=state.episode._replace(time=game.max_steps - 1))
+        return place(env.step, key, late, dict.fromkeys(env.agents, 0), given)[1]
+
+    names = game.graph.names
+    after, begun = jax.device_get(jax.jit(jax.vmap(restart))(np.arange(len(names) + 1))), set()
+    assert not after.episode.time.any() and not after.failed.any()
+    for number, name in enumerate([*names, "no state"]):
+        state = jax.tree.map(lambda leaf, number=number: leaf[number], after)
+        if state.refused:
+            assert state.episode.state in game.graph.starts
+            with pytest.raises(sw.ShieldError, match="no guarantee from a reset_state"):
+                env.check(state)
+        else:
+            env.check(state)
+            assert state.episode.state == number
+            begun.add(name)
+    return begun
+
+
+def by_name(step, *arguments):
+    return step(*arguments[:-1], reset_state=arguments[-1])
+
+
+def slope():
+    """From 2 on, the ground gives way one time in ten, and from 3 on half the time."""
+    falls = {2: 0.1, 3: 0.5}
+
+    def step(place, actions):
+        fall = falls.get(place, 0)
+        rows = [(fall, 4, 0), (1 - fall, min(place + 1, 3) if actions[0] else 0, 0)]
+        return [row for row in rows if row[0]]
+
+    return sw.PythonGame(
+        agents={"walker": 2},
+        starts=[0],
+        step=step,
+        labels=lambda place: {"bad": place == 4},
+        terminal=lambda place: place == 4,
+        max_steps=10,
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "covered"),
+    [
+        ({"shield": "none"}, {0, 1, 2, 3, 4}),
+        ({"shield": "contract"}, {0, 1}),
+        ({"shield": "probabilistic", "agent": "walker", "bound": 0.2}, {0, 1, 2}),
+    ],
+)
+def test_a_reset_state_is_taken_just_where_the_guarantee_holds(options, covered):
+    assert restarts(sw.jax_env(slope(), formula="G !bad", **options), by_name) == covered
+
+
+def test_a_reset_state_cannot_pass_for_a_start_by_looking_like_one():
+    """Past the doors, the walker sees just what it sees at a start."""
+    honest = own_games.secret_game(length=1)._rules
+    game = sw.PythonGame(
+        agents={"walker": 2},
+        starts=[own_games.Corridor(0, 0), own_games.Corridor(1, 0)],
+        step=honest.step,
+        labels=honest.labels,
+        terminal=honest.terminal,
+        observe=lambda s: [[s.place % 2, s.secret ^ (s.place == 2) if s.place != 1 else -1]],
+    )
+    env = sw.jax_env(game, formula="G !bad", sees="own")
+    assert restarts(env, lambda step, *arguments: step(*arguments)) == {(0, 0, 0), (1, 0, 0)}
+
+
+def test_a_reset_state_waits_for_the_end_and_brings_its_profile():
+    env, key = sw.jax_env(TASK, profile=["stays", "cart_first"]), jax.random.key(0)
+    (_, state), (seen, wanted) = env.reset(key), env.reset(key, 1)
+    for time in range(1, 21):
+        observations, state, _, dones, _ = env.step(key, state, {"cart": 0, "truck": 0}, wanted)
+        assert dones["__all__"] == (time == 20) == state.profile
+    jax.tree.map(np.testing.assert_array_equal, (observations, state), (seen, wanted))
+    for wrong in 3, jax.vmap(env.reset)(jax.random.split(key))[1]:
+        with pytest.raises(sw.InputError, match="one state of this environment"):
+            env.step(key, state, {"cart": 0, "truck": 0}, reset_state=wrong)
+
+
+def test_spaces_serve_gymnasium_and_jax():
+    env = pickle.loads(pickle.dumps(sw.jax_env("chicken", shield="none")))
+    assert env.name == "chicken" and env.agent_classes == {"2 actions": env.agents}
+    actions, seen = env.action_spaces["player_0"], env.observation_spaces["player_0"]
+    assert actions == spaces.Discrete(2) == pickle.loads(pickle.dumps(actions))
+    assert actions.sample(np.array([0, 1], np.int8)) == 1 and seen.sample() in seen
+    for keys in (
+        jax.random.split(jax.random.key(0), 20),
+        jax.random.split(jax.random.PRNGKey(0), 20),
+    ):
+        assert set(jax.vmap(actions.sample)(keys).tolist()) == {0, 1}
+    assert jax.jit(lambda key: seen.contains(seen.sample(key)))(keys[0])
+    assert jax.vmap(actions.contains)(np.arange(-1, 3)).tolist() == [False, True, True, False]
+
+
+def test_it_has_all_of_jaxmarls_interface_and_its_log_is_right():
+    env, key = sw.jax_env(TASK, shield="none"), jax.random.key(0)
+    baselines = pytest.importorskip("jaxmarl.wrappers.baselines")
+    theirs = {name for name in dir(baselines.MultiAgentEnv(2)) if not name.startswith("_")}
+    assert theirs <= set(dir(env))
+    assert [baselines.get_space_dim(space) for space in env.action_spaces.values()] == [2, 3]
+    logged, earned, lengths = baselines.LogWrapper(env), np.zeros(2), []
+    _, state = logged.reset(key)
+    for step_key in jax.random.split(key, 30):
+        assert logged.get_avail_actions(state)["cart"].any()
+        ahead = dict.fromkeys(env.agents, np.ones(1, int))  # shaped as its baselines shape them
+        _, state, rewards, dones, infos = logged.step(step_key, state, ahead)
+        earned += [rewards[agent] for agent in env.agents]
+        if dones["__all__"]:
+            assert infos["returned_episode_returns"].tolist() == earned.tolist() == [1, 2]
+            earned[:] = 0
+            lengths.append(infos["returned_episode_lengths"][0])
+    assert len(lengths) > 2 and 30 - 20 < sum(lengths) <= 30
+    logged.check(state)

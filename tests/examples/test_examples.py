@@ -34,6 +34,24 @@ def test_a_game_from_scratch(run):
     assert violations == 0 < interventions
 
 
+def test_frozen_lake_without_a_fall(run):
+    printed = run("frozen_lake.py")
+    firm, large, small, bounded = (
+        list(map(int, found)) for found in re.findall(r"200 episodes, (\d+) goals, (\d+)", printed)
+    )
+    assert firm == [200, 0] and large[0] > 50 and large[1] == 0 and small == [0, 0]
+    assert bounded[0] > 10 and 0 < bounded[1] < 0.25 * 200 + 20
+
+
+def test_a_team_learns_through_the_wrappers_of_jaxmarl(run):
+    pytest.importorskip("jaxmarl")
+    printed = run("jaxmarl_training.py")
+    first, last = map(float, re.findall(r"return (\S+)", printed))
+    assert first < -30 and last > -15
+    episodes, *wrongs = numbers(r"(\d+) episodes, (\d+) violations, (\d+) interventions", printed)
+    assert episodes > 500 and wrongs == [0, 0]
+
+
 @pytest.mark.slow
 def test_the_foraging_package_never_fails_a_load(run):
     printed = run("foraging_package.py")

@@ -163,6 +163,10 @@ class BudgetLayout(Layout):
     def misfit(cls, saved: SavedShield) -> str | None:
         return budget_misfit(saved)
 
+    @property
+    def resumes(self) -> bool:
+        return self.fallback is None
+
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Memory:
         one = xp.scalars
         number, steps = one.find(self.states, reading.state), one.int32(self.horizon or 1)

@@ -112,6 +112,11 @@ class Layout(ABC):
         """`start`, for a state that need not be one of the game's start states."""
         return self.start(reading, profile, xp)
 
+    @property
+    def resumes(self) -> bool:
+        """Whether `resume` fails wherever it guarantees nothing. Else only starts are covered."""
+        return False
+
     @abstractmethod
     def allowed(self, memory: Any, reading: Reading, xp: Arrays) -> Any:
         """bool [agents, actions]: available actions only, and at least one unless `failed`."""
@@ -180,6 +185,10 @@ class Unshielded(Layout):
     @classmethod
     def read(cls, saved: SavedShield) -> Self:
         return cls(action_counts=tuple(saved.claim["action_counts"]))
+
+    @property
+    def resumes(self) -> bool:
+        return True
 
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Any:
         return ()

@@ -95,6 +95,10 @@ class RuleLayout(Layout):
             claim["obligations"] = {str(name): list(claim["obligations"].values())[agent]}
         return SavedShield(claim, arrays)
 
+    @property
+    def resumes(self) -> bool:
+        return self.resumption is not None
+
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Memory:
         return self._entered(np.zeros(len(self.agents), np.int32), reading, xp)
 

@@ -113,6 +113,10 @@ class TableLayout(Layout):
             sizes=sizes,
         )
 
+    @property
+    def resumes(self) -> bool:
+        return True
+
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Memory:
         profile = xp.scalars.int32(profile)
         known = (profile >= 0) & (profile < len(self.letter))

@@ -76,6 +76,10 @@ class ViewLayout(Layout):
             names += [_INVARIANT + name for name in ("low", "high", *Netlist._fields)]
         return array_misfit(saved, names, named=False)
 
+    @property
+    def resumes(self) -> bool:
+        return self.resumption is not None
+
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Any:
         nodes = self.views.start(xp.asarray(reading.state, np.int32), xp)
         return self._playable(nodes, reading, xp)
