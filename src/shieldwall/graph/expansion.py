@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, lru_cache, reduce
 from typing import Any
 
@@ -79,13 +80,15 @@ class Expansion:
         self.expand_batch = _batch(self.steps)
         self.first_batch = _batch(math.prod(game.action_counts))
         self.describe_batch = max(self.first_batch, 256)
-        with compiling(), users_code("Tracing the game's rules"):
-            self._describe = self._compile(jax.vmap(self._facts, 1), self.describe_batch)
+        with compiling(), users_code("Tracing the game's rules"), ThreadPoolExecutor(1) as aside:
+            facts = self._lower(jax.vmap(self._facts, 1), self.describe_batch)
+            describe = aside.submit(facts.compile, supported(_WIDE_AND_SERIAL))
             # Traced once, both to see what it reads and to run it.
             self._step = jax.jit(self._one_step)
             state, case = game.unflatten(self.packing.low), jax.tree.map(_first, self._cases())
             traced = self._step.trace(state, *case).jaxpr.jaxpr
             self._expand = self._compile(self._all_steps, self.expand_batch)
+            self._describe = describe.result()
         used = {id(var) for step in traced.eqns for var in step.invars}
         used |= {id(var) for var in traced.outvars}
         sizes = [np.size(leaf) for leaf in jax.tree.leaves(state)]
@@ -127,10 +130,13 @@ class Expansion:
             return self._compile(self._first_steps, self.first_batch)
 
     def _compile(self, function: Callable[[Array], Any], batch: int) -> Callable[[Any], Any]:
+        return self._lower(function, batch).compile(supported(_WIDE_AND_SERIAL))
+
+    def _lower(self, function: Callable[[Array], Any], batch: int) -> Any:
         keys = jax.ShapeDtypeStruct((self.packing.words, batch), np.uint32)
         # The results are read on the host, so another device would only add transfers.
         with on_cpu():
-            return jax.jit(function).lower(keys).compile(supported(_WIDE_AND_SERIAL))
+            return jax.jit(function).lower(keys)
 
     def _cases(self) -> tuple[np.ndarray, Any, np.ndarray]:
         """For each of the `steps`: the joint action, the outcome, and the outcome's number."""
