@@ -1,6 +1,6 @@
 """How long a user waits for a command, with empty caches and the second time, in baselines.
 
-python benchmarks/waiting.py [certify] [compare] [check] [--rounds N]
+python benchmarks/waiting.py [certify] [compare] [check] [small] [--rounds N]
 """
 
 import argparse
@@ -22,7 +22,9 @@ COMMANDS = {
     "certify": ("certify pressure-plate", None),
     "compare": ("compare pressure-plate", None),
     "check": ("check {shield}", "certify pressure-plate --out {shield}"),
+    "small": ("certify {examples}/bridge.py:task", None),
 }
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 
 
 def cost(command, caches):
@@ -47,9 +49,9 @@ def cost(command, caches):
 
 def measure(name, rounds):
     with tempfile.TemporaryDirectory() as folder:
+        places = {"shield": f"{folder}/shield.npz", "examples": EXAMPLES}
         command, before = (
-            line and [word.format(shield=f"{folder}/shield.npz") for word in line.split()]
-            for line in COMMANDS[name]
+            line and [word.format(**places) for word in line.split()] for line in COMMANDS[name]
         )
         if before:
             cost(before, folder)

@@ -8,7 +8,7 @@ import hashlib
 import os
 import pickle
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import cache, cached_property, update_wrapper
 from pathlib import Path
 from time import perf_counter, thread_time
@@ -24,6 +24,9 @@ from shieldwall.timing import compiling
 # The CPU seconds that a tiered kernel may spend as Python in one process: if it would have to be
 # compiled, and if it is on disk but numba is still to be imported.
 PATIENCE, PATIENCE_IF_KEPT = 0.6, 0.02
+# Once one kernel was worth compiling the game is not small, and the others have so many in all. A
+# single certificate fits, and a process that goes on soon runs at full speed.
+PATIENCE_OF_THE_REST = 1.25
 # A call with more array entries is never begun as Python.
 MOST_INTERPRETED = 2**22
 
@@ -41,6 +44,8 @@ def kernel(*, tiered: bool = False, **options: Any) -> Callable[[Any], "Kernel"]
 class Kernel:
     """numba compiles it for whichever widths of integer it is given, whatever it declares."""
 
+    _spent_by_the_rest = 0.0
+
     def __init__(self, function: Any, tiered: bool, options: dict[str, Any]) -> None:
         update_wrapper(self, function)
         # numba reads these two names when one kernel inlines another.
@@ -50,20 +55,21 @@ class Kernel:
 
     def __call__(self, *arguments: Any) -> Any:
         if self._interpreting:
-            left = self._patience() - self._spent
+            left = self._seconds_left()
             if left > 0 and sum(array.size for array in _arrays(arguments)) <= MOST_INTERPRETED:
                 began = thread_time()
                 with suppress(_TooSlowError):
                     result = self.interpreted(*arguments, seconds=left)
-                    self._spent += thread_time() - began
+                    self._spent += (spent := thread_time() - began)
+                    Kernel._spent_by_the_rest += spent * _numba_is_loaded()
                     return result
             self._interpreting = False
         return self.compiled(*arguments)
 
-    def _patience(self) -> float:
-        if not self._kept:
-            return PATIENCE
-        return 0.0 if _numba.cache_info().currsize else PATIENCE_IF_KEPT
+    def _seconds_left(self) -> float:
+        if self._kept:
+            return 0.0 if _numba_is_loaded() else PATIENCE_IF_KEPT - self._spent
+        return min(PATIENCE - self._spent, PATIENCE_OF_THE_REST - Kernel._spent_by_the_rest)
 
     @cached_property
     def _kept(self) -> bool:
@@ -98,6 +104,7 @@ class Kernel:
         with compiling():
             numba = _numba()
         compiled = numba.njit(no_cfunc_wrapper=True, **self.targetoptions)(self.py_func)
+        compiled.compile = compiling()(compiled.compile)  # which also loads from the cache
         with suppress(RuntimeError):  # numba found no folder that it may write to
             kept = numba.core.caching.FunctionCache(self.py_func)
             kept._cache_file = _SealedFiles(kept, numba.__version__)
@@ -162,24 +169,15 @@ def _arrays(value: Any) -> Iterator[np.ndarray]:
         yield from _arrays(part)
 
 
+def _numba_is_loaded() -> bool:
+    return bool(_numba.cache_info().currsize)
+
+
 @cache
 def _numba() -> Any:
     import numba
     import numba.core.caching
-    from numba.core import event
 
-    stacks: list[ExitStack] = []
-
-    class Compilations(event.Listener):
-        def on_start(self, _: Any) -> None:
-            stacks.append(ExitStack())
-            stacks[-1].enter_context(compiling())
-
-        def on_end(self, _: Any) -> None:
-            stacks.pop().close()
-
-    # numba holds this lock both while it compiles and while it loads from its cache.
-    event.register("numba:compiler_lock", Compilations())
     return numba
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import importlib.util
+import itertools
 import os
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from depot import depot
 from small_games import SmallGame
 
 import shieldwall as sw
-from shieldwall import kernels
+from shieldwall import kernels, timing
 from shieldwall.graph import interning
 from shieldwall.solve import boxes, fixpoint, induction, product, reach, returns
 from shieldwall.synthesis.explicit.solution import Synthesis
@@ -72,6 +73,7 @@ def counting(tmp_path, monkeypatch):
     """Loads the kernel anew, as another process would."""
     monkeypatch.setattr("numba.config.CACHE_DIR", "")
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+    monkeypatch.setattr(kernels.Kernel, "_spent_by_the_rest", 0.0)
     (source := tmp_path / "counting.py").write_text(COUNTING)
 
     def load():
@@ -90,6 +92,21 @@ def test_a_slow_kernel_begins_again_compiled_and_is_then_kept(counting, monkeypa
     assert count(tally, 10**9) == 10**9 + 10 and count.compiled.signatures
     again = counting()
     assert again(tally, 1) == 10**9 + 11 and again.compiled.stats.cache_hits
+
+
+def test_after_one_compilation_the_other_kernels_share_their_patience(counting, monkeypatch):
+    monkeypatch.setattr(kernels, "PATIENCE_OF_THE_REST", 1e-9)
+    monkeypatch.setattr(kernels, "thread_time", itertools.count(0, 1e-6).__next__)
+    kernels._numba()
+    first, second, tally = counting(), counting(), np.array([0])
+    assert first(tally, 0) == 0 and not first.compiled.signatures
+    assert second(tally, 1) == 1 and second.compiled.signatures
+
+
+def test_compiling_is_left_out_of_the_reported_time(counting):
+    compiled = counting().compiled
+    before = timing._compile_seconds
+    assert compiled(np.array([0]), 1) == 1 and timing._compile_seconds > before
 
 
 def test_a_large_call_is_compiled_at_once(counting):

@@ -25,6 +25,8 @@ _WIDE_AND_SERIAL: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
+# Labels are a small part of a search, and XLA's older generator compiles them thrice as fast.
+_FOR_LABELS = {**_WIDE_AND_SERIAL, "xla_cpu_use_fusion_emitters": False}
 
 
 class Packing:
@@ -82,7 +84,7 @@ class Expansion:
         self.describe_batch = max(self.first_batch, 256)
         with compiling(), users_code("Tracing the game's rules"), ThreadPoolExecutor(1) as aside:
             facts = self._lower(jax.vmap(self._facts, 1), self.describe_batch)
-            describe = aside.submit(facts.compile, supported(_WIDE_AND_SERIAL))
+            describe = aside.submit(facts.compile, supported(_FOR_LABELS))
             # Traced once, both to see what it reads and to run it.
             self._step = jax.jit(self._one_step)
             state, case = game.unflatten(self.packing.low), jax.tree.map(_first, self._cases())
