@@ -55,13 +55,18 @@ class Declared:
     def __init__(self, env: ParallelEnv) -> None:
         self._env = env
         self._spaces = {a: without_mask(env.observation_space(a)) for a in env.possible_agents}
+        self._shapes = {agent: space.shape for agent, space in self._spaces.items()}
 
     def require(self, observations: Mapping[str, Any]) -> None:
         for agent in self._env.agents:
             if agent not in self._spaces:
                 raise unknown("agent in env.agents:", agent, self._spaces)
         for agent, space in self._spaces.items():
-            if agent in observations and not _fits(space, split_mask(observations[agent], {})[0]):
+            seen = observations.get(agent)
+            # The usual cases first: this runs at every step.
+            if (() if type(seen) is int else getattr(seen, "shape", -1)) == self._shapes[agent]:
+                continue
+            if agent in observations and not _fits(space, split_mask(seen, {})[0]):
                 raise InputError(
                     f"{agent} got the observation {observations[agent]!r:.200}, which has another "
                     f"width than its observation space, {space}."
