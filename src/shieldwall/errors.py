@@ -1,7 +1,7 @@
 """What can go wrong, by whose move it is next. The command line maps these to exit statuses."""
 
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
 from numbers import Integral
@@ -17,6 +17,14 @@ class InputError(ShieldwallError, ValueError):
 
 class FormulaError(InputError):
     """A formula is malformed or is not a safety formula."""
+
+
+class UnknownNameError(InputError):
+    """What `unknown` makes. A caller that knows better which names would work can ask again."""
+
+    kind: str
+    name: object
+    valid: list[str]
 
 
 class LimitError(InputError):
@@ -78,16 +86,30 @@ def users_code(doing: str) -> Iterator[None]:
         raise InputError(f"{doing} failed{place}: {type(error).__name__}: {first}") from error
 
 
-def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
-    """The error for a name that does not exist, with the nearest one that does."""
-    names = list(map(str, valid))
+def unknown(
+    kind: str, name: object, valid: Iterable[object], elsewhere: Mapping[str, str] | None = None
+) -> UnknownNameError:
+    """The error for a name that does not exist, with the nearest of those that would work.
+
+    `elsewhere` has names that would not work here, each with the rest of a sentence on why.
+    """
+    names, others = {str(each): each for each in valid}, elsewhere or {}
     message = f"Unknown {kind} {name!r}."
-    if not names:
-        return InputError(f"{message} There are none here.")
-    message += f" Did you mean {get_close_matches(str(name), names, n=1, cutoff=0)[0]!r}?"
+    close = get_close_matches(str(name), [*names, *others], n=1)
+    if close and close[0] not in names:
+        message += f" There is {close[0]!r}, but it {others[close[0]]}."
+    elif names:
+        nearest = names[get_close_matches(str(name), names, n=1, cutoff=0)[0]]
+        message += (
+            f" Did you mean {int(nearest) if isinstance(nearest, Integral) else str(nearest)!r}?"
+        )
+    else:
+        message += " There are none here."
     if 1 < len(names) <= 12:
         message += f" The choices are: {', '.join(names)}."
-    return InputError(message)
+    error = UnknownNameError(message)
+    error.kind, error.name, error.valid = kind, name, list(names)
+    return error
 
 
 def require_whole(name: str, value: object, least: int, most: int = 2**31 - 1) -> None:

@@ -7,16 +7,39 @@ import sys
 import warnings
 from contextlib import suppress
 from importlib import import_module
+from itertools import pairwise
 from pathlib import Path
 from pkgutil import iter_modules
 from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from shieldwall.cli import commands
 from shieldwall.errors import AmbiguityWarning, NoShieldError, ShieldwallError, file_errors
 
 _JAX_CACHE = r"Error (reading|writing) persistent compilation cache entry for '([\w.-]*)"
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """For a mistyped flag, offers only those that the chosen shield reads."""
+        words = [part for word in args for part in word.split("=", 1)]
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as caught:  # Typer does not export its class
+            error: Any = caught
+            if getattr(error, "possibilities", None) and "shield" in [p.name for p in self.params]:
+                from shieldwall.spec.request import DEFAULTS, flag
+                from shieldwall.synthesis.backends import misplaced
+
+                shield = dict(pairwise(words)).get("--shield", DEFAULTS["shield"])
+                unread = {flag(name): kinds for name, kinds in misplaced(shield).items()}
+                if (near := error.possibilities[0]) in unread:
+                    error.message += f". There is {near}, but only for --shield {unread[near]}."
+                    error.possibilities = []
+                error.possibilities = [each for each in error.possibilities if each not in unread]
+            raise
 
 
 def application() -> typer.Typer:
@@ -30,7 +53,8 @@ def application() -> typer.Typer:
     )
     app.callback()(lambda: None)
     for module in iter_modules(commands.__path__):
-        app.command()(getattr(import_module(f"{commands.__name__}.{module.name}"), module.name))
+        code = import_module(f"{commands.__name__}.{module.name}")
+        app.command(cls=_Command)(getattr(code, module.name))
     return app
 
 

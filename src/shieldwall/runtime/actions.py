@@ -86,7 +86,7 @@ class ActionReader:
             )
         for agent in actions:
             if agent not in self.places:
-                raise unknown("agent", agent, self.places)
+                raise unknown("agent", agent, live)
         joint, distributions = [0] * len(self.counts), {}
         for agent in live:
             place = self.places[agent]

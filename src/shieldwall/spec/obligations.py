@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from shieldwall.errors import FormulaError, InputError, LimitError
+from shieldwall.errors import FormulaError, InputError, LimitError, UnknownNameError, unknown
 from shieldwall.limits import Limits
 from shieldwall.logic.monitor import Monitor
 from shieldwall.spec.profile import GLOBAL, Profile
@@ -36,6 +36,8 @@ def compile_obligations(task: Task, texts: Mapping[str, str], limits: Limits) ->
         try:
             monitor = compile_formula(task, text, limits)
         except InputError as error:
+            if isinstance(error, UnknownNameError):
+                error = _within_alphabet(error, task, agent)
             kind = type(error) if type(error) in (FormulaError, LimitError) else InputError
             raise kind(f"In the obligation of {agent}: {error}") from None
         for label in monitor.labels:
@@ -46,3 +48,9 @@ def compile_obligations(task: Task, texts: Mapping[str, str], limits: Limits) ->
                 )
         monitors.append(monitor)
     return monitors
+
+
+def _within_alphabet(error: UnknownNameError, task: Task, agent: str) -> InputError:
+    own = [name for name in error.valid if task.may_promise(agent, [name])]
+    outside = dict.fromkeys(error.valid, f"is outside the alphabet of {agent}")
+    return unknown(error.kind, error.name, own, outside)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 
-from shieldwall.errors import InputError
+from shieldwall.errors import InputError, UnknownNameError, unknown
 from shieldwall.logic.ending import lenient, under
 from shieldwall.logic.monitor import Monitor
 from shieldwall.spec.obligations import compile_formula, compile_obligations, obligation_texts
@@ -28,7 +28,7 @@ class Spec:
         if request.focal:
             return self.roles.formula
         if request.formula is None and request.profiles:
-            return task.formula(task.profile(request.profiles[0]).formula)
+            return task.formula(self._given_profile.formula)
         return task.formula(request.formula)
 
     @cached_property
@@ -59,7 +59,7 @@ class Spec:
         if len(given) > 1:
             raise InputError("Give one --profile here. Several are for choosing among in training.")
         if given:
-            return task.profile(given[0])
+            return self._given_profile
         for kind in local, not local:
             if known := task.profiles_for(self.formula, local=kind):
                 return known[0]
@@ -74,6 +74,23 @@ class Spec:
                 "--shield joint."
             )
         return Profile(dict.fromkeys(able, GLOBAL), name="formula")
+
+    @cached_property
+    def _given_profile(self) -> Profile:
+        task, request = self.task, self.request
+        try:
+            return task.profile(request.profiles[0])
+        except UnknownNameError as error:
+            name, unfit = error.name, {}
+        wanted = request.formula and task.formula(request.formula)
+        for each in task.profiles:
+            if wanted and each.formula and task.formula(each.formula) != wanted:
+                unfit[each.name] = f"was written for the formula {each.formula}"
+            elif request.shield == "local" and not each.local:
+                unfit[each.name] = "is a contract"
+        raise unknown(
+            "profile", name, (p.name for p in task.profiles if p.name not in unfit), unfit
+        )
 
     @cached_property
     def obligations(self) -> list[Monitor]:

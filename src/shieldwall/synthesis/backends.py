@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from shieldwall.errors import InputError, LimitError, unknown
-from shieldwall.spec.request import flag
+from shieldwall.spec.request import OPTIONS, flag
 from shieldwall.spec.spec import Spec
 from shieldwall.spec.view import can_derive
 
@@ -81,18 +81,33 @@ BACKENDS = {
 }
 
 
+def misplaced(shield: object) -> dict[str, str]:
+    """The options that this kind of shield does not read, each with the kinds that do."""
+    offers = [(kind, own) for each in BACKENDS.values() for kind, own in each.shields.items()]
+    readers = {
+        name: list(dict.fromkeys(kind for kind, own in offers if name in own))
+        for name, option in OPTIONS.items()
+        if not option.general
+    }
+    return {name: " and ".join(kinds) for name, kinds in readers.items() if shield not in kinds}
+
+
 def backends_for(spec: Spec) -> list[Backend]:
     """An option that is dropped in silence would leave the user trusting the wrong guarantee."""
     shield, given = spec.request.shield, spec.request.given
-    offers = [(kind, own) for each in BACKENDS.values() for kind, own in each.shields.items()]
-    if shield not in [kind for kind, _ in offers]:
-        raise unknown("shield", shield, dict(offers))
-    for name in given:
-        kinds = dict.fromkeys(kind for kind, options in offers if name in options)
-        if shield not in kinds:
-            raise InputError(
-                f"{flag(name)} does not apply to --shield {shield}, only to {' and '.join(kinds)}."
-            )
+    kinds, unread = [kind for each in BACKENDS.values() for kind in each.shields], misplaced(shield)
+    if shield not in kinds:
+        needs = {
+            kind: f"has no {flag(name)}"
+            for kind in kinds
+            for name in given
+            if name in misplaced(kind)
+        }
+        raise unknown("shield", shield, [kind for kind in kinds if kind not in needs], needs)
+    for name in filter(unread.__contains__, given):
+        raise InputError(
+            f"{flag(name)} does not apply to --shield {shield}, only to {unread[name]}."
+        )
     fitting = [
         backend
         for backend in BACKENDS.values()

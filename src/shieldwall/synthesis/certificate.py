@@ -5,10 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from shieldwall.display import Table, Tabular
 from shieldwall.errors import NoShieldError
 from shieldwall.graph.trace import Counterexample
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.spec.task import Task
+from shieldwall.synthesis.digest import rows_of
+
+_KEYS = (
+    "name certified basis formula obligations safe_states winning_states mask_sizes "
+    "permissiveness best_return best_success dead_ends sees warnings"
+)
 
 
 class Outlook(NamedTuple):
@@ -19,8 +26,8 @@ class Outlook(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Certificate:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Certificate(Tabular):
     """What `certify` found. It is true if certified. Whatever does not apply is None.
 
     Attributes:
@@ -60,10 +67,10 @@ class Certificate:
     counterexample: Counterexample | None = None
     details: Mapping[str, Any] = field(default_factory=dict)
     seconds: float = 0.0
-    _shield: SavedShield | None = field(default=None, repr=False)
+    _shield: SavedShield | None = None
     # Works out the figures about success, for which training has no use. Without it, they come
     # from running the saved shield.
-    _outlook: Callable[[], Outlook] | None = field(default=None, repr=False)
+    _outlook: Callable[[], Outlook] | None = None
 
     @property
     def certified(self) -> bool:
@@ -76,6 +83,18 @@ class Certificate:
     def save(self, path: str | Path) -> None:
         """Write the shield to a file, or raise `NoShieldError` if there is none."""
         certified_shield(self).save(path)
+
+    def __repr__(self) -> str:
+        return self._table().text()
+
+    def _fields(self) -> dict[str, Any]:
+        named = {key: getattr(self, key) for key in _KEYS.split()}
+        return {**named, **self.details, "seconds": self.seconds}
+
+    def _table(self) -> Table:
+        notes = [f"Warning: {warning}" for warning in self.warnings]
+        notes += [] if self.certified else [str(self.counterexample)]
+        return Table(list(rows_of(self._fields())), notes=notes)
 
 
 def certified_shield(certificate: Certificate) -> SavedShield:

@@ -8,10 +8,12 @@ from functools import cmp_to_key
 
 import numpy as np
 
+from shieldwall.display import Table, Tabular, cell
 from shieldwall.errors import InputError, LimitError, NoShieldError
 from shieldwall.progress import progress
 from shieldwall.spec.spec import Spec
 from shieldwall.spec.view import can_derive
+from shieldwall.synthesis.digest import alike
 from shieldwall.synthesis.explicit.solution import falls_short
 from shieldwall.synthesis.search import guidance
 from shieldwall.synthesis.search.candidates import Candidate, Candidates, Clauses
@@ -34,7 +36,7 @@ class Found:
 
 
 @dataclass(frozen=True)
-class SearchResult:
+class SearchResult(Tabular):
     """What `search` found. It is true if that is at least one profile.
 
     Attributes:
@@ -52,6 +54,21 @@ class SearchResult:
 
     def __bool__(self) -> bool:
         return bool(self.profiles)
+
+    def _table(self) -> Table:
+        rows = [
+            (rank, found.best_return, found.permissiveness, _lines(found.obligations))
+            for rank, found in enumerate(self.profiles, 1)
+        ]
+        note = (
+            f"{len(self.profiles) or 'No'} profiles kept, of {self.candidates} tried in "
+            f"{self.seconds:.1f} s. Best return of a joint shield: {cell(self.joint_best_return)}"
+        )
+        return Table(rows, ("rank", "best return", "permissiveness", "obligations"), [note])
+
+
+def _lines(obligations: dict[str, str]) -> str:
+    return "\n".join(f"{agent}: {text}" for agent, text in alike(obligations).items())
 
 
 class _OutOfTime(Exception):
