@@ -20,6 +20,7 @@ from shieldwall.limits import Limits
 from shieldwall.play.episode import Episode, ShieldedGame
 from shieldwall.play.shield import JAX
 from shieldwall.runtime.layout import Reading
+from shieldwall.solve.product import spans
 
 # The chance of all episodes that are left out: at most, for values that count as exact, and before
 # the evaluation gives up.
@@ -67,9 +68,7 @@ def budget_values(
         episodes = episodes._replace(memory=memory, time=np.full(len(node), time, np.int32))
         policy, offers, refused = in_blocks(_buy, (trainer, weights, env), episodes, size=_BLOCK)
 
-        sizes = np.diff(first)[node]
-        entry = np.repeat(np.arange(len(node)), sizes)
-        choice = np.arange(len(entry)) + (first[node] - np.cumsum(sizes) + sizes)[entry]
+        entry, choice = spans(first, node)
         chance = policy[entry, process.joint[choices[choice]]] * scripted[choice]
         entry, choice, chance = (each[chance > 0] for each in (entry, choice, chance))
         totals = np.bincount(entry, chance, len(node))

@@ -23,6 +23,7 @@ from shieldwall.learn.compilation import FOR_PLAYING
 from shieldwall.limits import Limits
 from shieldwall.logic.monitor import REJECT
 from shieldwall.play.episode import Episode, Opponents, ShieldedGame, require_sound
+from shieldwall.solve.product import spans
 from shieldwall.xla import full_precision, tuned
 
 _NODE_BLOCK, _EDGE_BLOCK = 512, 8192
@@ -189,9 +190,7 @@ def _expand(nodes: _Nodes, which: np.ndarray) -> tuple[np.ndarray, ...]:
     require_sound(failed)
     chooser, joint = np.nonzero(allowed & (graph.choice[state] >= 0))
     row = graph.row_start[state[chooser]] + graph.choice[state[chooser], joint]
-    sizes = graph.edge_start[row + 1] - graph.edge_start[row]
-    choice = np.repeat(np.arange(len(row)), sizes)
-    edge = np.arange(len(choice)) + (graph.edge_start[row] - np.cumsum(sizes) + sizes)[choice]
+    choice, edge = spans(graph.edge_start, row)
     before = jax.tree.map(lambda leaf: leaf[chooser[choice]], (episodes.watched, episodes.memory))
     successor, executed = graph.successor[edge], graph.joint_actions[joint[choice]]
     after = in_blocks(_advance, env, *before, executed, graph.states[successor], size=_EDGE_BLOCK)

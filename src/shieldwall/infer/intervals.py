@@ -14,6 +14,7 @@ from shieldwall.infer.confidence import (
     row_levels,
     undiscovered_mass,
 )
+from shieldwall.solve.product import spans
 
 
 @dataclass
@@ -145,9 +146,8 @@ def supported_graph(
     own = np.ravel_multi_index(tuple(support.joint_actions[:, kept].T), counts)
     state, joint = np.nonzero(support.choice >= 0)
     row = support.row_start[state] + support.choice[state, joint]
-    sizes = np.diff(support.edge_start)[row]
-    edge = np.arange(sizes.sum()) + (support.edge_start[row] - sizes.cumsum() + sizes).repeat(sizes)
-    codes = np.unique((state * width + own[joint]).repeat(sizes) * states + support.successor[edge])
+    pair, edge = spans(support.edge_start, row)
+    codes = np.unique((state * width + own[joint])[pair] * states + support.successor[edge])
 
     state, joint, successor, times = tally.table().T
     met = (state * width + joint) * states + successor

@@ -151,4 +151,4 @@ class NamedModel:
         if choice < 0:
             return []
         row, edge_start = arrays["row_start"].item(number) + choice, arrays["edge_start"]
-        return arrays["successor"][edge_start.item(row) : edge_start.item(row + 1)].tolist()  # type: ignore[no-any-return]
+        return arrays["successor"][edge_start.item(row) : edge_start.item(row + 1)].tolist()

@@ -8,6 +8,7 @@ import numpy as np
 
 from shieldwall.errors import LimitError
 from shieldwall.kernels import kernel
+from shieldwall.limits import Limits
 
 REJECTED = -1
 
@@ -30,20 +31,31 @@ class Unfolding(NamedTuple):
     starts: np.ndarray  # int32 [starts], or REJECTED
 
 
+def spans(starts: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """All that the `chosen` own, as rows own edges: each one's place in `chosen`, and its index."""
+    sizes = starts[chosen + 1] - starts[chosen]
+    owner = np.repeat(np.arange(len(chosen)), sizes)
+    return owner, (starts[chosen] - np.cumsum(sizes) + sizes)[owner] + np.arange(len(owner))
+
+
+def reachable_part(base: Rows, starts: np.ndarray, allowed: np.ndarray) -> Unfolding:
+    room = Limits(max_states=len(base.row_start), max_edges=len(base.target) + 1)
+    return unfold(base, starts, np.zeros(len(base.row_start) - 1, np.int32), [], room, allowed)
+
+
 def unfold(
     base: Rows,
     starts: np.ndarray,
     letter: np.ndarray,
     tables: Sequence[np.ndarray],
-    *,
+    limits: Limits,
     allowed: np.ndarray | None = None,
-    max_nodes: int,
-    max_edges: int,
+    max_nodes: int = 2**31,
 ) -> Unfolding:
     """All that can be reached by `allowed` rows before a monitor rejects.
 
     Monitor `i` begins in state 0, and moves from `q` to `tables[i][q, letter[n]]` on entering
-    node `n`. With no monitors, this is the reachable part of `base`.
+    node `n`.
     """
     sizes = np.array([len(table) for table in tables], np.int64)
     memories = math.prod(sizes.tolist())
@@ -52,12 +64,11 @@ def unfold(
     stacked = np.concatenate(tables) if tables else np.zeros((0, 1), np.int32)
     if allowed is None:
         allowed = np.ones(len(base.edge_start) - 1, bool)
-    copies = min(memories, 4)
+    copies, max_edges = min(memories, 4), limits.max_edges
+    max_nodes = min(max_nodes, limits.max_states)
     while True:
-        nodes, edges = (
-            min(copies * len(letter), max_nodes),
-            min(copies * len(base.target), max_edges),
-        )
+        nodes = min(copies * len(letter), max_nodes)
+        edges = min(copies * len(base.target), max_edges)
         rows = Rows(
             np.empty(nodes + 1, np.int64), np.empty(edges + 1, np.int64), np.empty(edges, np.int32)
         )

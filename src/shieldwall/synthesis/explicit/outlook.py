@@ -124,8 +124,7 @@ class Plays:
         if REJECT not in table:
             return ()
         table = np.pad(table, ((0, 1), (0, 0)), constant_values=len(table))
-        most = {"max_nodes": self.limits.max_states, "max_edges": self.limits.max_edges}
-        watched = unfold(rows, starts, letter[state], [table], allowed=None, **most)
+        watched = unfold(rows, starts, letter[state], [table], self.limits)
         if REJECTED not in watched.starts and REJECTED not in watched.rows.target:
             return ()
         start, steps = shortest_path(watched, REJECTED)

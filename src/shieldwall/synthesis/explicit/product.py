@@ -11,7 +11,14 @@ from shieldwall.limits import DEFAULT_LIMITS, Limits
 from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.solve import fixpoint
 from shieldwall.solve.distinct import distinct_rows
-from shieldwall.solve.product import REJECTED, Rows, Unfolding, shortest_path, unfold
+from shieldwall.solve.product import (
+    REJECTED,
+    Rows,
+    Unfolding,
+    reachable_part,
+    shortest_path,
+    unfold,
+)
 from shieldwall.solve.returns import Payoffs
 
 # Each joint action taken (-1 at first), with the state that it led to.
@@ -81,11 +88,7 @@ class Product:
 
     def under(self, actions: np.ndarray) -> Unfolding:
         """All that these joint actions [nodes, joint actions] let happen."""
-        rows, letter, taken = self.rows, np.zeros(len(self), np.int32), self.rows_taken(actions)
-        nodes, edges = len(self) + 1, len(rows.target) + 1
-        return unfold(
-            rows, self.starts, letter, [], allowed=taken, max_nodes=nodes, max_edges=edges
-        )
+        return reachable_part(self.rows, self.starts, self.rows_taken(actions))
 
     def outcomes(self, node: int, joint: int) -> list[tuple[int, int]]:
         """The node (or `REJECTED`) and the state after each outcome of an available action."""
@@ -132,12 +135,7 @@ def build_product(
     graph: JointGraph, monitors: Sequence[Monitor], limits: Limits = DEFAULT_LIMITS
 ) -> Product:
     letter, tables = letter_tables(graph, monitors)
-    unfolding = unfold(
-        Rows(graph.row_start, graph.edge_start, graph.successor),
-        graph.starts,
-        letter,
-        tables,
-        max_nodes=min(limits.max_states, limits.max_edges // graph.choice.shape[1]),
-        max_edges=limits.max_edges,
-    )
+    rows = Rows(graph.row_start, graph.edge_start, graph.successor)
+    most = limits.max_edges // graph.choice.shape[1]
+    unfolding = unfold(rows, graph.starts, letter, tables, limits, max_nodes=most)
     return Product(graph, tuple(monitors), letter, tables, unfolding)

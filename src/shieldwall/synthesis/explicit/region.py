@@ -17,11 +17,13 @@ class Region:
     Attributes:
         agent: Who must manage that alone, whatever the others do; None for the whole team.
         hopeful: Whether frontier nodes count as winning. That can only prove a node losing.
+        avoided: bool [nodes]: those that count as lost too.
     """
 
     product: Product
     agent: int | None = None
     hopeful: bool = False
+    avoided: np.ndarray | bool = False
 
     @cached_property
     def winning(self) -> np.ndarray:
@@ -85,5 +87,5 @@ class Region:
         own = np.zeros(0, np.int32)
         if self.agent is not None:
             own = np.ascontiguousarray(graph.joint_actions[:, self.agent])
-        lost = product.frontier & (not self.hopeful)
+        lost = product.frontier & (not self.hopeful) | self.avoided
         return fixpoint.losing_times(product.rows, product.state, graph.choice, own, lost, exact)

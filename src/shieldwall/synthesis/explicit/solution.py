@@ -126,17 +126,10 @@ class Synthesis:
         return members(self.masks, self.graph.action_counts)
 
     def _under_masks(self, monitors: Sequence[Monitor]) -> Unfolding:
-        product = self.product
+        product, taken = self.product, self.product.rows_taken(self.actions)
         letter, tables = letter_tables(self.graph, monitors)
-        return unfold(
-            product.rows,
-            product.starts,
-            letter[product.state],
-            tables,
-            allowed=product.rows_taken(self.actions),
-            max_nodes=self.limits.max_states,
-            max_edges=self.limits.max_edges,
-        )
+        letter = letter[product.state]
+        return unfold(product.rows, product.starts, letter, tables, self.limits, taken)
 
     @cached_property
     def watched(self) -> Unfolding:

@@ -6,7 +6,8 @@ import numpy as np
 from pysat.solvers import Minisat22
 
 from shieldwall.errors import LimitError
-from shieldwall.synthesis.own.pomdp import DecPomdp, spans
+from shieldwall.solve.product import spans
+from shieldwall.synthesis.own.pomdp import DecPomdp
 
 MAX_CLAUSES = 10_000_000
 # Conflicts that the solver may meet in finding any masks, and in each later question.

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from shieldwall.game.joint_graph import joint_actions
-from shieldwall.solve.product import Rows, Unfolding, unfold
+from shieldwall.solve.product import Rows, Unfolding, reachable_part
 from shieldwall.solve.returns import Payoffs, best_values
 from shieldwall.synthesis.explicit.product import Product
 
@@ -17,13 +17,6 @@ def numbered(matrix: np.ndarray) -> np.ndarray:
     padded[:, 1:] = matrix
     keys = padded.view(f"V{4 * padded.shape[1]}").ravel()
     return np.unique(keys, return_inverse=True)[1].astype(np.int32)
-
-
-def spans(starts: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """All that the `chosen` own, as rows own edges: each one's place in `chosen`, and its index."""
-    sizes = starts[chosen + 1] - starts[chosen]
-    owner = np.repeat(np.arange(len(chosen)), sizes)
-    return owner, (starts[chosen] - np.cumsum(sizes) + sizes)[owner] + np.arange(len(owner))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -107,7 +100,7 @@ class DecPomdp:
 
     def under(self, masks: np.ndarray) -> Unfolding:
         """All that the masks let happen by safe rows."""
-        return _reachable(self.rows, self.starts, self.rows_taken(self.joint(masks)))
+        return reachable_part(self.rows, self.starts, self.rows_taken(self.joint(masks)))
 
     @cached_property
     def payoffs(self) -> Payoffs | None:
@@ -126,23 +119,12 @@ class DecPomdp:
         return float(values[self.starts, 0] @ self.product.graph.start_weights)
 
 
-def _reachable(rows: Rows, starts: np.ndarray, taken: np.ndarray) -> Unfolding:
-    nodes, edges = len(rows.row_start), len(rows.target) + 1
-    letter = np.zeros(nodes - 1, np.int32)
-    return unfold(rows, starts, letter, [], allowed=taken, max_nodes=nodes, max_edges=edges)
-
-
-def safe_part(product: Product, safe: np.ndarray) -> Unfolding:
-    """All that the `safe` joint actions [nodes, joint actions] let happen."""
-    return _reachable(product.rows, product.starts, product.rows_taken(safe))
-
-
 def plain_pomdp(
     product: Product, safe: np.ndarray, part: Unfolding, looks: np.ndarray, legal: np.ndarray
 ) -> DecPomdp:
-    """The Dec-POMDP without memory on a `safe_part`, whose nodes `looks` and `legal` describe.
+    """The Dec-POMDP without memory on `part`, which is `product.under(safe)`.
 
-    `looks` [nodes, agents] numbers the observations; `legal` is bool [nodes, agents, actions].
+    `looks` [nodes, agents] numbers its observations; `legal` is bool [nodes, agents, actions].
     """
     node, agents = part.base_node, looks.shape[1]
     kept = np.full(len(product.unfolding.base_row) + 1, -1, np.int32)

@@ -7,9 +7,10 @@ from itertools import count, islice
 import numpy as np
 from scipy.sparse import csr_array
 
+from shieldwall.solve.product import spans
 from shieldwall.synthesis.explicit.solution import falls_short
 from shieldwall.synthesis.own.clauses import Clauses, Growth
-from shieldwall.synthesis.own.pomdp import DecPomdp, numbered, spans
+from shieldwall.synthesis.own.pomdp import DecPomdp, numbered
 
 # How often one attempt plans anew around what was refused, and the work that any attempt counts.
 _PLANS, _OVERHEAD = 6, 20_000

@@ -15,7 +15,6 @@ from shieldwall.limits import DEFAULT_LIMITS, Limits
 from shieldwall.logic.monitor import Monitor
 from shieldwall.runtime.observations import SavedObservations
 from shieldwall.runtime.saved import SavedShield
-from shieldwall.solve import fixpoint
 from shieldwall.solve.product import Unfolding
 from shieldwall.spec.task import Task
 from shieldwall.synthesis.certificate import Certificate, Outlook, claim_about
@@ -31,7 +30,7 @@ from shieldwall.synthesis.own.memory import (
     with_notes,
     with_states,
 )
-from shieldwall.synthesis.own.pomdp import DecPomdp, numbered, plain_pomdp, safe_part
+from shieldwall.synthesis.own.pomdp import DecPomdp, numbered, plain_pomdp
 from shieldwall.synthesis.own.search import Found, search
 from shieldwall.synthesis.own.sensors import Sensor, sensors_of
 from shieldwall.synthesis.own.tables import agent_table
@@ -42,18 +41,6 @@ EFFORT = 6_000_000
 # The kinds of memory, in the order in which they are tried: what an agent keeps track of, and how
 # many further states it has, whose meaning the search chooses.
 _MEMORIES = (("", 2), ("notes", 1), ("knowledge", 1), ("", 3), ("", 4), ("knowledge", 2))
-
-
-@dataclass(frozen=True, eq=False)
-class _Region(Region):
-    """The team's region, without the nodes that are to be avoided."""
-
-    avoided: np.ndarray | bool = False
-
-    def _losing_times(self, *, exact: bool) -> np.ndarray:
-        product, whole = self.product, np.zeros(0, np.int32)
-        lost, choice = product.frontier | self.avoided, product.graph.choice
-        return fixpoint.losing_times(product.rows, product.state, choice, whole, lost, exact)
 
 
 class _Answer(NamedTuple):
@@ -94,11 +81,11 @@ class OwnSynthesis:
     def region(self) -> Region:
         """Where a team that saw everything could stay safe."""
         avoided = False if self.avoid is None else self.avoid(self.product)
-        return _Region(self.product, avoided=avoided)
+        return Region(self.product, avoided=avoided)
 
     @cached_property
     def _part(self) -> Unfolding:
-        return safe_part(self.product, self.region.safe)
+        return self.product.under(self.region.safe)
 
     @cached_property
     def sensors(self) -> list[Sensor]:

@@ -5,7 +5,8 @@ from collections import defaultdict
 import numpy as np
 
 from shieldwall.runtime.observations import AgentTable
-from shieldwall.synthesis.own.pomdp import numbered, spans
+from shieldwall.solve.product import spans
+from shieldwall.synthesis.own.pomdp import numbered
 from shieldwall.synthesis.own.search import Found
 from shieldwall.synthesis.own.sensors import Sensor
 

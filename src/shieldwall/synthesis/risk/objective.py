@@ -57,14 +57,9 @@ def product_nodes(graph: JointGraph, objective: Objective, limits: Limits) -> np
     require_size(len(letter) * (violated + 1), "pairs of a state and a monitor state", limits)
     # As a live state that acts like the first, a violation does not end the search.
     table = np.vstack([transitions, transitions[:1]])
-    found = unfold(
-        Rows(graph.row_start, graph.edge_start, graph.successor),
-        graph.starts,
-        letter,
-        [np.where(table == REJECT, np.int32(violated), table)],
-        max_nodes=limits.max_states,
-        max_edges=limits.max_edges,
-    )
+    table = np.where(table == REJECT, np.int32(violated), table)
+    rows = Rows(graph.row_start, graph.edge_start, graph.successor)
+    found = unfold(rows, graph.starts, letter, [table], limits)
     monitor = np.where(found.memory == violated, np.int32(REJECT), found.memory)
     return np.column_stack([found.base_node, monitor])
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from shieldwall.game.success import successes
 from shieldwall.logic.ending import under
-from shieldwall.solve.product import Rows, unfold
+from shieldwall.solve.product import Rows, reachable_part
 from shieldwall.solve.reach import NEVER
 from shieldwall.spec.obligations import compile_formula
 from shieldwall.spec.spec import Spec
@@ -44,15 +44,7 @@ def _plays(spec: Spec, bundle: ShieldBundle, bound: float) -> tuple[Plays, np.nd
     allowed = (risks == risks.min(axis=1, keepdims=True)) | spare[:, None]
     edge_start = problem.entry_start[problem.row_start]
     rows = Rows(*map(np.array, (problem.action_start, edge_start, problem.successor)))
-    reachable = unfold(
-        rows,
-        starts,
-        np.zeros(problem.states, np.int32),
-        [],
-        allowed=allowed[offered],
-        max_nodes=problem.states + 1,
-        max_edges=len(rows.target) + 1,
-    )
+    reachable = reachable_part(rows, starts, allowed[offered])
     state, game = table.nodes[reachable.base_node, 0], spec.task.game
     monitor = under(spec.request.ending, compile_formula(spec.task, str(bundle.formula), limits))
     on_graph, success = reachable._replace(base_node=state), successes(game, graph, state)

@@ -14,9 +14,9 @@ from shieldwall.game.game import Game
 from shieldwall.game.padding import listed_observations
 from shieldwall.game.sampling import in_batches
 from shieldwall.graph.trace import Counterexample, counterexample
-from shieldwall.solve.product import REJECTED
+from shieldwall.solve.product import REJECTED, spans
 from shieldwall.synthesis.explicit.masks import sides
-from shieldwall.synthesis.own.pomdp import numbered, spans
+from shieldwall.synthesis.own.pomdp import numbered
 from shieldwall.synthesis.own.search import Found
 from shieldwall.synthesis.own.synthesis import OwnSynthesis, _Answer
 from shieldwall.timing import compiling

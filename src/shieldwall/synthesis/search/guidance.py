@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shieldwall.solve.boxes import best_actions
+from shieldwall.solve.product import spans
 from shieldwall.synthesis.explicit.masks import worth_of
 from shieldwall.synthesis.explicit.product import Product
 from shieldwall.synthesis.explicit.solution import Synthesis
@@ -24,7 +25,7 @@ class Play(NamedTuple):
 def steps_of(product: Product, node: np.ndarray, action: np.ndarray, weight: np.ndarray) -> Steps:
     """Every outcome of these joint actions at these nodes."""
     graph, state = product.graph, product.state[node]
-    edge, owner = _edges(graph.edge_start, graph.row_start[state] + graph.choice[state, action])
+    owner, edge = spans(graph.edge_start, graph.row_start[state] + graph.choice[state, action])
     return Steps(state[owner], graph.successor[edge], weight[owner])
 
 
@@ -32,37 +33,25 @@ def possible_steps(synthesis: Synthesis) -> Steps:
     """Every step out of a state that the shield can reach, allowed or not."""
     graph = synthesis.graph
     states = np.unique(synthesis.product.state[synthesis.reachable.base_node])
-    edge, owner = _edges(graph.edge_start[graph.row_start], states)
+    owner, edge = spans(graph.edge_start[graph.row_start], states)
     return Steps(states[owner], graph.successor[edge], np.ones(len(edge)))
-
-
-def _edges(start: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The edges of these rows, and for each the index of its row in `rows`."""
-    count = start[rows + 1] - start[rows]
-    owner = np.repeat(np.arange(len(rows)), count)
-    return (start[rows] - np.cumsum(count) + count)[owner] + np.arange(len(owner)), owner
 
 
 def best_play(synthesis: Synthesis, rng: np.random.Generator) -> Play:
     """A best policy among the safe joint actions, inside the masks wherever that costs nothing."""
     product, graph, safe = synthesis.product, synthesis.graph, synthesis.regions[0].safe
     worth = worth_of(product, safe)
-    rows = product.rows
-    best = (
-        safe
-        if worth is None
-        else best_actions(safe, rows.row_start, product.state, graph.choice, worth)
-    )
+    rows, best = product.rows, safe
+    if worth is not None:
+        best = best_actions(safe, rows.row_start, product.state, graph.choice, worth)
     taste = 1 + rng.random(safe.shape[1:], np.float32)
     action = np.argmax(best * (taste + 2 * synthesis.actions.astype(np.float32)), axis=1)
     node = np.flatnonzero(safe.any(axis=1))
     taken = rows.row_start[node] + graph.choice[product.state[node], action[node]]
-    edge, owner = _edges(rows.edge_start, taken)
+    owner, edge = spans(rows.edge_start, taken)
     share = 1 / np.bincount(owner)[owner]
-    now, visits = (
-        np.bincount(product.starts, graph.start_weights, len(product)),
-        np.zeros(len(product)),
-    )
+    now = np.bincount(product.starts, graph.start_weights, len(product))
+    visits = np.zeros(len(product))
     for _ in range(min(graph.max_steps or _FOLLOWED_STEPS, _FOLLOWED_STEPS)):
         visits += now
         now = np.bincount(rows.target[edge], now[node[owner]] * share, len(product))

@@ -17,7 +17,7 @@ from shieldwall.logic.monitor import REJECT, Monitor
 from shieldwall.progress import progress
 from shieldwall.runtime.view_tables import SavedViews
 from shieldwall.solve.fixpoint import rows_taken
-from shieldwall.solve.product import Rows, unfold
+from shieldwall.solve.product import Rows, spans, unfold
 from shieldwall.spec.obligations import compile_formula
 from shieldwall.spec.view import View
 from shieldwall.synthesis.certificate import certified_shield
@@ -179,15 +179,9 @@ def _compare_all(
     joint = audit.joint(graph.joint_actions)
     taken = (graph.choice >= 0) & (found >= 0)[:, None] & audit.offers(found[:, None], joint)
     everywhere = np.arange(graph.state_count, dtype=np.int32)
-    assumed = unfold(
-        Rows(graph.row_start, graph.edge_start, graph.successor),
-        graph.starts,
-        letter,
-        tables,
-        allowed=rows_taken(graph.row_start, everywhere, graph.choice, taken),
-        max_nodes=team.limits.max_states,
-        max_edges=team.limits.max_edges,
-    )
+    rows = Rows(graph.row_start, graph.edge_start, graph.successor)
+    allowed = rows_taken(graph.row_start, everywhere, graph.choice, taken)
+    assumed = unfold(rows, graph.starts, letter, tables, team.limits, allowed)
 
     def binding(memory: np.ndarray, states: np.ndarray) -> np.ndarray:
         moves = [tables[i][memory[:, i], letter[states]] != REJECT for i in range(len(now))]
@@ -206,10 +200,8 @@ def _compare_all(
         node, action = (pairs[begin : begin + _PAIRS_AT_ONCE] for pairs in (nodes, actions))
         row = graph.row_start[assumed.base_node[node]]
         row = row + graph.choice[assumed.base_node[node], action]
-        sizes = graph.edge_start[row + 1] - graph.edge_start[row]
-        edges = np.repeat(graph.edge_start[row] - sizes.cumsum() + sizes, sizes)
-        after = graph.successor[edges + np.arange(len(edges))]
-        node, action = np.repeat(node, sizes), np.repeat(action, sizes)
+        pair, edge = spans(graph.edge_start, row)
+        node, action, after = node[pair], action[pair], graph.successor[edge]
         kept = binding(assumed.memory[node], after)
         before, action, after = assumed.base_node[node[kept]], action[kept], after[kept]
         audit.require(

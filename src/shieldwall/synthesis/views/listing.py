@@ -6,8 +6,7 @@ from shieldwall.game.joint_graph import JointGraph
 from shieldwall.runtime.view_tables import SavedViews
 from shieldwall.solve.boxes import members
 from shieldwall.solve.distinct import numbered_on
-from shieldwall.solve.product import Rows, Unfolding
-from shieldwall.synthesis.own.pomdp import spans
+from shieldwall.solve.product import Rows, Unfolding, spans
 
 
 def under_views(graph: JointGraph, views: SavedViews, max_edges: int) -> Unfolding | None:

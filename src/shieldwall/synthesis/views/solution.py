@@ -14,7 +14,7 @@ from shieldwall.logic.monitor import Monitor
 from shieldwall.runtime.view_tables import LOST, ViewTable
 from shieldwall.solve import boxes, fixpoint
 from shieldwall.solve.distinct import distinct_rows
-from shieldwall.solve.product import REJECTED, unfold
+from shieldwall.solve.product import REJECTED, spans, unfold
 from shieldwall.synthesis.explicit.product import letter_tables
 from shieldwall.synthesis.explicit.region import Region
 from shieldwall.synthesis.explicit.solution import Synthesis
@@ -98,16 +98,9 @@ class ViewSynthesis(Synthesis):
 
     def reached(self, goal: Monitor) -> np.ndarray | None:
         """The states that `goal` can be in under the masks, or None if it can reject."""
-        under = self.reachable
-        letter, tables = letter_tables(self.graph, [goal])
-        watched = unfold(
-            under.rows,
-            under.starts,
-            letter[self.product.state[under.base_node]],
-            tables,
-            max_nodes=self.limits.max_states,
-            max_edges=self.limits.max_edges,
-        )
+        under, (letter, tables) = self.reachable, letter_tables(self.graph, [goal])
+        letter = letter[self.product.state[under.base_node]]
+        watched = unfold(under.rows, under.starts, letter, tables, self.limits)
         if REJECTED in watched.starts or REJECTED in watched.rows.target:
             return None
         return np.unique(watched.memory)
@@ -130,20 +123,17 @@ class ViewSynthesis(Synthesis):
         node, joint = np.nonzero(self.actions[nodes])
         row = product.rows.row_start[nodes[node]]
         row = row + self.graph.choice[product.state[nodes[node]], joint]
-        first = product.rows.edge_start[row]
-        sizes = product.rows.edge_start[row + 1] - first
-        shape = len(nodes), self.actions.shape[1], int(sizes.max(initial=1))
+        edge_start = product.rows.edge_start
+        shape = len(nodes), self.actions.shape[1], int(np.diff(edge_start)[row].max(initial=1))
         if np.prod(shape) > self.limits.max_edges:
             raise LimitError(
                 f"A view's shield would list {np.prod(shape):,} steps. "
                 "Make the view smaller, or raise --max-edges."
             )
         successors = np.full(shape, LOST, np.int32)
-        for place in range(shape[2]):
-            has = sizes > place
-            successors[node[has], joint[has], place] = number[
-                product.rows.target[first[has] + place]
-            ]
+        pair, edge = spans(edge_start, row)
+        place = edge - edge_start[row[pair]]
+        successors[node[pair], joint[pair], place] = number[product.rows.target[edge]]
         masks = self.masks[nodes]
         return ViewTable(
             keys=keys[product.state[nodes]],
