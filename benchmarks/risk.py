@@ -57,7 +57,7 @@ def timed(work):
 
 def solve(family, width):
     """Our bounds, the seconds they took, and this process's peak memory in MB (Linux)."""
-    kernels.PATIENCE = kernels.PATIENCE_IF_KEPT = 0
+    kernels.MOST_INTERPRETED = -1
     risk_bounds(grid("stiff", 40))  # compiles
     problem = grid(family, width)
     bounds, seconds = timed(lambda: risk_bounds(problem, gap=GAP, time_limit=600))

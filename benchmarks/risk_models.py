@@ -10,6 +10,7 @@ seconds once compiled: the least of up to nine runs, and one run for what takes 
 import argparse
 import hashlib
 import multiprocessing
+import re
 import signal
 import tempfile
 import time
@@ -37,24 +38,27 @@ CASES = [
 SMALL_CASES = [
     ("crowds.pm", "TotalRuns=3,CrowdSize=5", *CASES[0][2:]),
     ("nand.pm", "N=5,K=1", *CASES[1][2:]),
+    ("nand.pm", "N=10,K=1", *CASES[1][2:]),
     ("zeroconf.nm", "reset=true,N=20,K=2", *CASES[2][2:]),
     ("firewire_dl.nm", "deadline=200,delay=3", *CASES[4][2:]),
     ("coin4.nm", "K=2", *CASES[6][2:]),
     ("coin2.nm", "K=2", *CASES[7][2:]),
 ]
-METHODS = ["topological", "optimistic", "sound", "interval"]
+METHODS = ["optimistic", "topological", "sound", "interval"]
 
 
 def build(source, constants, target, folder):
-    """The DRN file of the model, with the label `unsafe` on the target, built only once."""
-    text = f'{source.read_text()}\nlabel "unsafe" = {target};\n'
+    """The model's DRN file, built only once, with the label `unsafe` on the target.
+
+    The model's own labels and rewards are left out: Storm is slow to read each labelled state.
+    """
+    text = re.sub(r'(?m)^label "[^;]*;', "", source.read_text()) + f'\nlabel "unsafe" = {target};\n'
     digest = hashlib.sha256((text + constants).encode()).hexdigest()[:8]
     path = folder / f"{source.stem}-{digest}.drn"
     if not path.exists():
         labelled, draft = path.with_suffix(source.suffix), path.with_suffix(".partial")
         labelled.write_text(text)
         program = stormpy.instantiate_constants(stormpy.parse_prism_program(labelled), constants)[0]
-        # Without reward models, which slow Storm's reading down by up to 30 times.
         options = stormpy.BuilderOptions()
         options.set_build_all_labels()
         model = stormpy.build_model(program, options=options)
@@ -144,7 +148,7 @@ def main():
     parser.add_argument("--case", nargs=4, action="append", help="instead of the default ones")
     parser.add_argument("--small", action="store_true", help="the default models, made small")
     options = parser.parse_args()
-    kernels.PATIENCE = kernels.PATIENCE_IF_KEPT = 0  # or small models would start as plain Python
+    kernels.MOST_INTERPRETED = -1  # or small models would start as plain Python
     with tempfile.TemporaryDirectory() as scratch:
         (folder := options.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
         print("| Model | States | Risk | We read + solve | Storm reads + solves | Times as fast |")

@@ -6,4 +6,4 @@ from shieldwall import kernels
 @pytest.fixture
 def compiled(monkeypatch):
     """For tests with short time limits, which kernels that start as Python would use up."""
-    monkeypatch.setattr(kernels.Kernel, "_patience", lambda _: 0.0)
+    monkeypatch.setattr(kernels, "MOST_INTERPRETED", -1)

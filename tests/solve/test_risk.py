@@ -6,7 +6,6 @@ import time
 import numpy as np
 import pytest
 from exact_risk import explicit
-from numba.core.compiler_lock import global_compiler_lock
 from storm_oracle import storm_model, storm_risks
 
 from shieldwall import timing
@@ -106,7 +105,7 @@ def test_compilation_does_not_use_up_the_time_limit(monkeypatch):
     monkeypatch.setattr(timing, "_compile_seconds", 0.0)
 
     def compiled_in_an_hour(*arguments):
-        with global_compiler_lock:
+        with timing.compiling():
             skipped[0] += 3600
         return reverse(*arguments)
 

@@ -10,7 +10,7 @@ from storm_oracle import storm_model, storm_risks
 
 import shieldwall as sw
 from shieldwall import kernels
-from shieldwall.graph import drn_scan
+from shieldwall.graph import drn_rows, drn_scan
 from shieldwall.solve.risk import bellman, elimination, policy, problem, quotient, support
 from shieldwall.solve.risk.bellman import is_inductive
 from shieldwall.solve.risk.bounds import risk_bounds
@@ -186,6 +186,6 @@ def test_both_tiers_give_the_same_bits(monkeypatch, tmp_path):
         kind = ("mdp", "worst-case", "all-learned")[seed % 3]
         risk_bounds(random_model(kind, seed).problem(), maximal=seed % 2)
     risk_bounds(walk(60, 0), maximal=True)
-    modules = drn_scan, bellman, elimination, policy, problem, quotient, support
+    modules = drn_rows, drn_scan, bellman, elimination, policy, problem, quotient, support
     found = (each for module in modules for each in vars(module).values())
     assert compared == {each for each in found if isinstance(each, kernels.Kernel) and each.tiered}

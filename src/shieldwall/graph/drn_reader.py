@@ -3,27 +3,23 @@
 import re
 import sys
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TextIO, TypeVar
+from typing import TextIO
 
 import numpy as np
 
 from shieldwall.errors import AmbiguityWarning, InputError, LimitError
 from shieldwall.game.joint_graph import EXPANDED, FRONTIER, TERMINAL, JointGraph
-from shieldwall.graph import drn_values
+from shieldwall.graph import drn_rows, drn_values
+from shieldwall.graph.drn_rows import SUM_TOLERANCE, Block
 from shieldwall.graph.drn_scan import ACTION, EDGE, OTHER, STATE, Lines, scan
 from shieldwall.limits import Limits
-
-T = TypeVar("T")
 
 AGENT = "agent_0"
 # DRN has no states without actions, so ours get a self-loop and one of these labels.
 KINDS = {"shieldwall_terminal": TERMINAL, "shieldwall_frontier": FRONTIER}
-# Storm rounds to ten digits. A row that misses by more is a mistake, not rounding.
-_SUM_TOLERANCE = 1e-9
 _BLOCK = 2**20
 # The most text for the header or for one state, and what each edge adds to that for a whole file.
 _MOST_TEXT, _TEXT_PER_EDGE, _MOST_HEADER_LINES = 2**27, 256, 10**6
@@ -41,7 +37,7 @@ _VALUE_TYPES = ("double", "rational", "double-interval", "rational-interval")
 
 
 class Reader:
-    """Reads one file. Each block of states is checked whole, and adds to the arrays in `parts`."""
+    """Reads one file. Each block of states is checked whole, and added to `blocks`."""
 
     def __init__(self, file: TextIO, path: str | Path, limits: Limits) -> None:
         self.file, self.path, self.limits = file, path, limits
@@ -52,7 +48,7 @@ class Reader:
         self.columns: dict[str, int] = {}
         self.reward_models: set[int] = set()
         self.doubted = False
-        self.parts: dict[str, list[np.ndarray]] = defaultdict(list)
+        self.blocks: list[Block] = []
 
     def read(self, reserved_labels: bool) -> JointGraph:
         header = self._header()
@@ -61,8 +57,9 @@ class Reader:
             raise self._too_large(f"{self.limits.max_states:,} states", "--max-states")
         if "nr_choices" in header:
             self._check_size(self._count(header, "nr_choices"), "actions")
-        for lines in self._blocks():
-            self._add(lines)
+        place = np.zeros(self.declared, np.int32)
+        for lines, whole in self._blocks():
+            self._add(lines, whole, place)
         for name, found in ("nr_states", self.states), ("nr_choices", self.rows):
             if name in header and (count := self._count(header, name)) != found:
                 raise self._error(
@@ -131,8 +128,8 @@ class Reader:
             raise self._error(f"@{name} needs one whole number, not {text[:60]!r}.", number)
         return int(text)
 
-    def _blocks(self) -> Iterator[Lines]:
-        """The model's lines, numbered as in the file, and never cut within a state."""
+    def _blocks(self) -> Iterator[tuple[Lines, int]]:
+        """The model's lines, numbered as in the file, and how many of them make whole states."""
         pending, room = b"", _MOST_TEXT + _TEXT_PER_EDGE * self.limits.max_edges
         while True:
             if len(pending) >= _MOST_TEXT:
@@ -140,51 +137,36 @@ class Reader:
                     f"one state takes over {_MOST_TEXT >> 20} MiB of text, which is the limit."
                 )
                 raise LimitError(str(self._error(problem, self.line + 1)))
-            more = self.file.read(max(_BLOCK, len(pending))).encode()
+            text = self.file.read(wanted := max(_BLOCK, len(pending)))
+            more, ended = text.encode(), len(text) < wanted
             if (room := room - len(more)) < 0:
                 raise self._too_large(
                     f"{_TEXT_PER_EDGE} bytes for each edge allowed", "--max-edges"
                 )
-            pending += more or b"\n"
+            pending += more + b"\n" * ended
             if not (end := pending.rfind(b"\n") + 1):
                 continue
             lines = scan(pending[:end])
             lines.number[:] += self.line + 1
-            self._check_size(self.edges + int(np.count_nonzero(lines.kind == EDGE)), "edges")
-            self._check_size(self.rows + int(np.count_nonzero(lines.kind == ACTION)), "actions")
-            if (odd := np.flatnonzero(lines.kind == OTHER)).size:
+            self._check_size(self.edges + lines.totals[EDGE], "edges")
+            self._check_size(self.rows + lines.totals[ACTION], "actions")
+            if lines.totals[OTHER]:
+                odd = np.flatnonzero(lines.kind == OTHER)
                 raise self._error(
                     "expected 'state NUMBER LABEL ...', 'action NAME' or "
                     "'SUCCESSOR : PROBABILITY', but found "
                     f"{lines.texts[lines.rest[odd[0]]].decode().strip()[:60]!r}.",
                     lines.number[odd[0]],
                 )
-            if not more:
+            if ended:
                 if len(lines.kind):
-                    yield lines
+                    yield lines, len(lines.kind)
                 return
-            if lines.last_state:  # which may go on in the next block
-                keep = np.flatnonzero(lines.kind == STATE)[-1]
-                if keep:
-                    yield Lines._make([*(part[:keep] for part in lines[:4]), *lines[4:]])
-                self.line, pending = int(lines.number[keep]) - 1, pending[lines.last_state :]
-
-    def _distinct(self, lines: Lines, at: np.ndarray) -> tuple[list[bytes], np.ndarray]:
-        """The distinct rests of the lines `at`, and which of them each line has."""
-        rest, used = lines.rest[at], np.zeros(len(lines.texts), bool)
-        used[rest] = True
-        return [lines.texts[i] for i in np.flatnonzero(used).tolist()], (used.cumsum() - 1)[rest]
-
-    def _parse(
-        self, lines: Lines, at: np.ndarray, parse: Callable[[str], T]
-    ) -> tuple[list[T], np.ndarray]:
-        texts, which = self._distinct(lines, at)
-        values: list[T] = []
-        try:
-            values.extend(parse(text.decode()) for text in texts)
-        except InputError as error:
-            raise self._mistake(lines, at[np.argmax(which == len(values))], str(error)) from None
-        return values, which
+            if lines.last_state_byte:  # that state may go on in the next block
+                if lines.last_state:
+                    yield lines, lines.last_state
+                self.line = int(lines.number[lines.last_state]) - 1
+                pending = pending[lines.last_state_byte :]
 
     def _mistake(self, lines: Lines, at: int, message: str) -> InputError:
         if drn_values.WHERE in message:
@@ -195,53 +177,57 @@ class Reader:
             message = message.replace(drn_values.WHERE, place)
         return self._error(message, lines.number[at])
 
-    def _add(self, lines: Lines) -> None:
-        def refuse(at: np.ndarray, message: Callable[[int], str]) -> None:
-            if at.size:
-                raise self._mistake(lines, at[0], message(at[0]))
-
-        kind, target = lines.kind, lines.target
-        if kind[0] != STATE:
+    def _add(self, lines: Lines, whole: int, place: np.ndarray) -> None:
+        if lines.kind[0] != STATE:
             raise self._error("an action or successor must follow a 'state' line.", lines.number[0])
-        states, edges = np.flatnonzero(kind == STATE), np.flatnonzero(kind == EDGE)
-        expected = self.states + np.arange(len(states))
-        refuse(
-            states[target[states] != expected],
-            lambda at: (
-                f"states must come in order: expected state {expected[states == at][0]}, "
-                f"not {target[at]}."
-            ),
+        values, (states, actions, edges, _) = self._values(lines), lines.totals
+        sizes = [states] * 2 + [states + actions] * 2 + [edges] * 3
+        types = np.int32, np.int64, np.int64, float, np.int32, float, float
+        block = Block._make(map(np.empty, sizes, types))
+        given = lines.kind[:whole], lines.target, lines.rest, values, self.declared
+        fault, at, states, rows, edges, widest, *sums = drn_rows.gather(
+            *given, (self.states, self.rows, self.edges), place, *block
         )
-        named = np.flatnonzero(target >= self.declared)
-        refuse(named, lambda at: f"there is no state {target[at]}: @nr_states is {self.declared}.")
-
-        # As in Storm, a state's only action needs no line of its own.
-        following = np.append(kind[1:], STATE)
-        heads = np.flatnonzero((kind == ACTION) | ((kind == STATE) & (following == EDGE)))
-        counts = np.diff(np.searchsorted(heads, states), append=len(heads))
-        refuse(
-            states[counts == 0],
-            lambda at: f"state {target[at]} has no action. Give it one that stays there.",
-        )
-        unnamed = states[(following[states] == EDGE) & (counts > 1)]
-        refuse(unnamed + 1, lambda _: "a successor must follow an 'action' line.")
-
-        of_state, which = self._parse(lines, states, self._state)
-        reward = np.array([each for each, _ in of_state])[which].repeat(counts)
-        self.parts["label_set"].append(np.array([each for _, each in of_state], np.int32)[which])
-        written = kind[heads] == ACTION
-        of_action, which = self._parse(lines, heads[written], self._action)
-        reward[written] += np.array(of_action, float)[which]
-        self.parts["reward"].append(reward)
-        self.parts["counts"].append(counts)
-
-        first = np.searchsorted(edges, heads)
-        row = np.arange(len(heads)).repeat(np.diff(first, append=len(edges)))
-        self._add_edges(lines, heads, row, target[edges], *self._probabilities(lines, edges))
-        self.states, self.rows = self.states + len(states), self.rows + len(heads)
-        self.edges, self.actions = self.edges + len(edges), max(self.actions, int(counts.max()))
+        if fault:
+            raise self._mistake(lines, at, self._complaint(fault, lines.target[at], states, sums))
+        sizes = [states] * 2 + [rows] * 2 + [edges] * 3
+        block = Block._make(part[:size] for part, size in zip(block, sizes, strict=True))
+        exact = (block.low == block.high).all()
+        self.blocks.append(block._replace(high=block.low) if exact else block)
+        self.states, self.rows = self.states + states, self.rows + rows
+        self.edges, self.actions = self.edges + edges, max(self.actions, widest)
         pairs = self.states * max(self.actions, len(self.columns) // 4)
         self._check_size(pairs, "pairs of a state and an action or label")
+
+    def _complaint(self, fault: int, target: int, states: int, sums: list[float]) -> str:
+        total = " to ".join(dict.fromkeys(f"{each:.12g}" for each in sums))
+        return {
+            drn_rows.OUT_OF_ORDER: "states must come in order: expected state "
+            f"{self.states + states}, not {target}.",
+            drn_rows.NO_SUCH_STATE: f"there is no state {target}: @nr_states is {self.declared}.",
+            drn_rows.NO_ACTION: f"state {target} has no action. Give it one that stays there.",
+            drn_rows.UNNAMED_ACTION: "a successor must follow an 'action' line.",
+            drn_rows.WRONG_SUM: f"the probabilities of {drn_values.WHERE} sum to {total}, but must "
+            f"sum to 1 (within {SUM_TOLERANCE:g}; fractions such as 1/3 are exact).",
+        }[fault]
+
+    def _values(self, lines: Lines) -> np.ndarray:
+        """For each text, an edge's two ends, or a reward and a label set."""
+        values, of_edge = np.empty((len(lines.texts), 2)), lines.text_kind == EDGE
+        left = np.arange(len(values))
+        texts = [lines.texts[i] for i in left[of_edge].tolist()]
+        if texts and not b"".join(texts).translate(None, b"0123456789.eE+- \t"):
+            with suppress(ValueError):  # plain decimals in bulk, should they all differ
+                numbers = list(map(float, texts))
+                if min(numbers) >= sys.float_info.min and max(numbers) <= 1:
+                    values[of_edge], left = np.array(numbers)[:, None], left[~of_edge]
+        parse = {STATE: self._state, ACTION: self._action, EDGE: self._edge}
+        for i, kind in zip(left.tolist(), lines.text_kind[left].tolist(), strict=True):
+            try:
+                values[i] = parse[kind](lines.texts[i].decode())
+            except InputError as error:
+                raise self._mistake(lines, int(np.argmax(lines.rest == i)), str(error)) from None
+        return values
 
     def _reward(self, text: str) -> tuple[float, str]:
         rewards, rest = drn_values.rewards(text, self.placeholders)
@@ -251,7 +237,7 @@ class Reader:
         self.reward_models.add(len(rewards) if low == high else 0)  # graphs hold no such intervals
         return low, rest
 
-    def _state(self, text: str) -> tuple[float, int]:
+    def _state(self, text: str) -> tuple[float, float]:
         reward, rest = self._reward(text)
         labels, doubtful = drn_values.labels(rest)
         if doubtful and not self.doubted:
@@ -266,76 +252,35 @@ class Reader:
             self.columns.setdefault(label, len(self.columns))
         return reward, self.label_sets.setdefault(labels, len(self.label_sets))
 
-    def _action(self, text: str) -> float:
-        return self._reward("".join(text.split(maxsplit=1)[1:]))[0]
+    def _action(self, text: str) -> tuple[float, float]:
+        return self._reward("".join(text.split(maxsplit=1)[1:]))[0], 0
 
-    def _probabilities(self, lines: Lines, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        texts, which = self._distinct(lines, edges)
-        if not b"".join(texts).translate(None, b"0123456789.eE+- \t"):
-            with suppress(ValueError):  # plain decimals in bulk, should they all differ
-                values = np.fromiter(map(float, texts), float, len(texts))
-                if ((values >= sys.float_info.min) & (values <= 1)).all():
-                    return (values := values[which]), values
-        ends, which = self._parse(
-            lines, edges, lambda text: drn_values.probability(text, self.placeholders)
-        )
-        low, high = np.array(ends).reshape(-1, 2).T
-        return low[which], high[which]
-
-    def _add_edges(
-        self,
-        lines: Lines,
-        heads: np.ndarray,
-        row: np.ndarray,
-        successor: np.ndarray,
-        low: np.ndarray,
-        high: np.ndarray,
-    ) -> None:
-        if not high.all():
-            row, successor, low, high = (each[high > 0] for each in (row, successor, low, high))
-        if (np.diff(key := row * self.declared + successor) <= 0).any():  # a successor may repeat
-            _, first, group = np.unique(key, return_index=True, return_inverse=True)
-            order = np.argsort(first)
-            low, high = (np.bincount(group, ends)[order] for ends in (low, high))
-            row, successor = row[first[order]], successor[first[order]]
-        sizes = np.bincount(row, minlength=len(heads))
-        least, most = (np.bincount(row, ends, len(heads)) for ends in (low, high))
-        miss = np.maximum(least - 1, 1 - most)
-        if (wrong := np.flatnonzero(miss > _SUM_TOLERANCE)).size:
-            total = " to ".join(dict.fromkeys(f"{ends[wrong[0]]:.12g}" for ends in (least, most)))
-            raise self._mistake(
-                lines,
-                heads[wrong[0]],
-                f"the probabilities of {drn_values.WHERE} sum to {total}, but must sum to 1 "
-                f"(within {_SUM_TOLERANCE:g}; fractions such as 1/3 are exact).",
-            )
-        scale = np.where(miss > sizes * sys.float_info.epsilon, np.clip(1, least, most), 1.0)[row]
-        exact = np.array_equal(low, high)
-        self.parts["low"].append(low := low / scale)
-        self.parts["high"].append(low if exact else np.maximum(low, np.minimum(high / scale, 1)))
-        self.parts["successor"].append(successor.astype(np.int32))
-        self.parts["sizes"].append(sizes)
+    def _edge(self, text: str) -> tuple[float, float]:
+        return drn_values.probability(text, self.placeholders)
 
     def _graph(self, reserved_labels: bool) -> JointGraph:
         if "init" not in self.columns:
             raise InputError(f"{self.path} has no start state. Give one the label init.")
-        exact = all(a is b for a, b in zip(self.parts["low"], self.parts["high"], strict=True))
-        names = "label_set", "counts", "sizes", "reward", "successor", "low"
-        label_set, counts, sizes, reward, successor, low = (
-            np.concatenate(self.parts.pop(name)) for name in names
+        exact = all(block.low is block.high for block in self.blocks)
+        parts, self.blocks = list(zip(*self.blocks, strict=True)), []
+        high = parts.pop()
+        parts[1:3] = [([0], *ends) for ends in parts[1:3]]
+        label_set, row_start, edge_start, reward, successor, low = (
+            np.concatenate(parts.pop(0)) for _ in range(6)
         )
-        ends = low if exact else np.stack([low, np.concatenate(self.parts["high"])], axis=1)
-        self.parts.clear()
+        ends = low if exact else np.stack([low, np.concatenate(high)], axis=1)
+        del high
+        counts, sizes = row_start[1:] - row_start[:-1], edge_start[1:] - edge_start[:-1]
         table = np.zeros((len(self.label_sets), len(self.columns)), bool)
         for members, labels in zip(table, self.label_sets, strict=True):
             members[[self.columns[label] for label in labels]] = True
-        starts = np.flatnonzero(table[label_set, self.columns["init"]]).astype(np.int32)
+        starts = table[:, self.columns["init"]].take(label_set).nonzero()[0].astype(np.int32)
 
         kind, hidden = np.full(self.states, EXPANDED, np.int8), {"init"}
         for label in KINDS.keys() & self.columns:
             marked = np.flatnonzero(table[label_set, self.columns[label]])
-            row = (np.cumsum(counts) - 1)[marked]
-            stays = (sizes[row] == 1) & (successor[np.cumsum(sizes)[row] - 1] == marked)
+            row = row_start[marked]
+            stays = (sizes[row] == 1) & (successor[edge_start[row]] == marked)
             # On a state that can move, the label is not ours and must not take its moves away.
             ours = stays & (counts[marked] == 1)
             kind[marked[ours]] = np.maximum(kind[marked[ours]], KINDS[label])
@@ -344,6 +289,7 @@ class Reader:
             rows = (kind == EXPANDED).repeat(counts)
             successor, ends = successor[rows.repeat(sizes)], ends[rows.repeat(sizes)]
             counts, sizes, reward = counts * (kind == EXPANDED), sizes[rows], reward[rows]
+            row_start, edge_start = (np.append(0, np.cumsum(each)) for each in (counts, sizes))
 
         shown = [label for label in self.columns if reserved_labels or label not in hidden]
         numbers = np.arange(max(int(counts.max()), 1), dtype=np.int32)
@@ -357,9 +303,9 @@ class Reader:
             labels=table[:, [self.columns[label] for label in shown]].take(label_set, axis=0),
             starts=starts,
             start_weights=np.full(len(starts), 1 / len(starts)),
-            choice=np.where(numbers < counts[:, None], numbers, np.int32(-1)),
-            row_start=np.append(0, np.cumsum(counts)),
-            edge_start=np.append(0, np.cumsum(sizes)),
+            choice=np.where(numbers[:, None] < counts, numbers[:, None], np.int32(-1)).T.copy(),
+            row_start=row_start,
+            edge_start=edge_start,
             successor=successor,
             probability=ends if exact else None,
             interval=None if exact else ends,

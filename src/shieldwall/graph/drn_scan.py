@@ -1,4 +1,4 @@
-"""The compiled half of the DRN reader, which takes lines apart and knows no grammar of values.
+"""The compiled step of the DRN reader that takes lines apart and knows no grammar of values.
 
 Models repeat a few probabilities and label sets endlessly. So the rest of each line is only given
 a number here, and Python reads each distinct one once.
@@ -23,23 +23,27 @@ class Lines(NamedTuple):
     rest: np.ndarray  # its place in `texts`; an OTHER line is there whole
     number: np.ndarray  # counted from 0
     texts: list[bytes]
-    total: int  # the number of all lines, blank ones too
-    last_state: int  # the byte at which the last STATE line starts
+    text_kind: np.ndarray  # the kind of the lines that have each text
+    totals: list[int]  # the lines of each kind
+    last_state: int  # the last STATE line
+    last_state_byte: int
 
 
 def scan(text: bytes) -> Lines:
     """`text` must end with a newline."""
     assert text.endswith(b"\n")
     most = len(text) // 2 + 1  # memory that is never touched costs nothing
-    kind, target = np.empty(most, np.int8), np.empty(most, np.int64)
-    rest, number, offset = (np.empty(most + 1, np.int32) for _ in range(3))
+    (kind, text_kind), target = np.empty((2, most), np.int8), np.empty(most, np.int64)
+    rest, number, offset = np.empty((3, most + 1), np.int32)
     table, pool = np.zeros(1 << most.bit_length(), np.int32), np.empty(len(text), np.uint8)
-    found, used, count, last_state = _scan(
-        np.frombuffer(text, np.uint8), kind, target, rest, number, offset, table, pool
+    lines, totals = (kind, target, rest, number), np.zeros(4, np.int64)
+    found, used, *last_state = _scan(
+        np.frombuffer(text, np.uint8), *lines, text_kind, totals, offset, table, pool
     )
     texts = pool[:used].tobytes().split(b"\n")[:-1]
-    return Lines(
-        kind[:found], target[:found], rest[:found], number[:found], texts, count, last_state
+    kinds = text_kind[: len(texts)]
+    return Lines._make(
+        [*(part[:found] for part in lines), texts, kinds, totals.tolist(), *last_state]
     )
 
 
@@ -50,12 +54,14 @@ def _scan(
     targets: np.ndarray,
     rests: np.ndarray,
     numbers: np.ndarray,
+    text_kind: np.ndarray,
+    totals: np.ndarray,
     offset: np.ndarray,
     table: np.ndarray,
     pool: np.ndarray,
 ) -> tuple[int, int, int, int]:
     # No loop passes a newline, so none leaves the text.
-    at = found = distinct = used = count = last_state = 0
+    at = found = distinct = used = count = last_state = last_state_byte = 0
     while at < len(text):
         checkpoint()
         line = at
@@ -81,7 +87,7 @@ def _scan(
                     at += 1
                 if at > digits and word == _STATE and spaced:
                     if text[at] <= _SPACE or text[at] == _BRACKET:
-                        kind, last_state = STATE, line
+                        kind, last_state, last_state_byte = STATE, found, line
                 elif at > digits and word == 0:
                     while text[at] == _SPACE or text[at] == _TAB:
                         at += 1
@@ -105,17 +111,18 @@ def _scan(
                 old, same = offset[table[slot] - 1], 0
                 while same < size and pool[old + same] == pool[used + same]:
                     same += 1
-                if same == size:
+                if same == size and text_kind[table[slot] - 1] == kind:
                     break
                 slot = (slot + 1) & (len(table) - 1)
             if not table[slot]:
-                offset[distinct] = used
+                offset[distinct], text_kind[distinct] = used, kind
                 distinct += 1
                 used += size
                 table[slot] = distinct
             kinds[found], targets[found], rests[found] = kind, target, table[slot] - 1
             numbers[found] = count
+            totals[kind] += 1
             found += 1
         at += 1
         count += 1
-    return found, used, count, last_state
+    return found, used, last_state, last_state_byte

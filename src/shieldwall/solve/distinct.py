@@ -5,6 +5,11 @@ import numpy as np
 
 def distinct_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct rows, and for each row of `matrix` its number among them, as int32."""
+    if 0 < matrix.shape[1] <= 8:  # each row is one byte, so counting takes the place of sorting
+        byte = sum(column * np.uint8(128 >> i) for i, column in enumerate(matrix.T))
+        present = np.bincount(byte, minlength=256) > 0
+        rows = np.unpackbits(present.nonzero()[0].astype(np.uint8)[:, None], 1, matrix.shape[1])
+        return rows.astype(matrix.dtype), (present.cumsum(dtype=np.int32) - 1)[byte]
     packed = np.packbits(matrix, axis=1)
     words = np.zeros((len(matrix), packed.shape[1] // 8 * 8 + 8), np.uint8)
     words[:, : packed.shape[1]] = packed
