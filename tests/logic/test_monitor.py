@@ -50,7 +50,7 @@ def test_safety_is_decided_by_meaning(text, states):
         "G(a xor X a) & G F b",
         "G(a -> F[0:100] b) & F c",
         f"{chain('G a#', 60)} & F b",
-        chain("G(a# -> F b#)", 9),
+        chain("G(a# -> F b#)", 30),
     ],
     ids=lambda text: text[:24],
 )
@@ -75,6 +75,48 @@ def test_waiting_forever_is_refused_with_a_way_out(text):
 def test_long_formulas_stay_small(text, states, nodes):
     monitor = Monitor.from_formula(text)
     assert (monitor.states, len(monitor.test)) == (states, nodes)
+
+
+def nest(layer, depth, core="z"):
+    for number in range(depth):
+        core = layer.replace("#", str(number)).replace("@", f"({core})")
+    return core
+
+
+@pytest.mark.parametrize(
+    ("layer", "plain", "states"),
+    [
+        ("(b & a#) W d# & (F d# -> !d# U (d# & @))", "(b & a#) W d# & !d# W (d# & @)", 17),
+        ("a# U @ | G a#", "a# W @", 17),
+        ("(a# & !b#) U (b# & X@) | G(a# & !b#)", "(a# & !b#) W (b# & X@)", 18),
+        ("F[0:3] b# & !b# U (b# & X@)", "F[0:3] b# & !b# W (b# & X@)", 66),
+        ("!(!a# U !@)", "a# R @", 17),
+    ],
+)
+def test_a_deep_nest_has_the_monitor_of_its_plain_form(layer, plain, states):
+    # The low limit leaves no room for work that doubles with each layer.
+    one, other = (Monitor.from_formula(nest(each, 16), max_states=100) for each in (layer, plain))
+    letters = np.random.default_rng(0).random((500, len(one.labels))) < 0.7
+    assert (one.labels, one.states) == (other.labels, states)
+    assert np.array_equal(one.table(letters), other.table(letters))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(nest(layer, 24) for layer in ("a# U @", "@ M a#", "a# U (b# & X@)", "a# W (b# U @)")),
+        nest("a# W d# & (F d# -> !d# U (d# & @))", 16, "y U z"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_deep_nest_that_waits_is_refused_without_its_huge_monitor(text):
+    with pytest.raises(FormulaError, match="not a safety formula"):
+        Monitor.from_formula(text, max_states=1)
+
+
+def test_choices_for_the_next_step_do_not_multiply():
+    text = f"{chain('G(X a# | X b#)', 20)} & G(X c xor X d) & (e U f | G e)"
+    assert Monitor.from_formula(text, max_states=3).states == 3
 
 
 def test_an_unlucky_order_of_labels_is_mended():
@@ -125,7 +167,9 @@ def test_the_limit_counts_the_minimal_monitor_and_names_its_flag():
 
 def test_a_formula_too_large_to_classify_says_that_it_may_not_be_safety():
     with pytest.raises(LimitError, match="may also be no safety formula"):
-        Monitor.from_formula(chain("G(a# -> F b#)", 30), max_states=10)
+        Monitor.from_formula("X[100000] a & F b")
+    with pytest.raises(LimitError, match=r"for a Monitor\)\.$"):
+        Monitor.from_formula("G(a -> X[13] b) & (c U d | G c)", max_states=10)
 
 
 def test_monitors_are_reused_but_declared_labels_still_count():

@@ -1,5 +1,7 @@
 """Random formulas against the textbook semantics on lasso words, which shares no code with them."""
 
+import random
+from functools import partial
 from itertools import combinations, product
 
 import numpy as np
@@ -7,8 +9,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from shieldwall.errors import FormulaError
+from shieldwall.logic import compiler
+from shieldwall.logic.circuit import to_circuit
 from shieldwall.logic.formula import Formula, Op
+from shieldwall.logic.lasso import Debts, LassoSearch
 from shieldwall.logic.monitor import REJECT, Monitor
+from shieldwall.logic.progression import Schedule
 from shieldwall.logic.syntax import conjuncts, parse, quote
 
 LETTERS = [set(), {"a"}, {"b"}, {"a", "b"}]
@@ -126,6 +132,34 @@ def test_a_monitor_accepts_exactly_the_models_and_is_minimal(formula):
     assert all(apart[pair] for pair in combinations(range(monitor.states), 2))
     for state, (column, letter) in product(range(REJECT, monitor.states), enumerate(LETTERS)):
         assert monitor.step(state, letter) == table[state, column]
+
+
+LAYERS = ["p W @", "p R @", "p U @", "p M @", "@ W p", "@ U p", "!@", "X @", "p & @", "p -> @"]
+LAYERS += ["F[0:1] @", "G[1:2] @", "F p -> (!p U (p & @))", "G p | p U @", "X p xor X @", "G @"]
+
+
+def test_both_methods_and_the_semantics_agree_on_nests():
+    draw, refused = random.Random(0), []
+    for _ in range(120):
+        text = draw.choice(["a", "!b"])
+        for layer in draw.choices(LAYERS, k=draw.randint(3, 7)):
+            text = layer.replace("p", draw.choice(["a", "b", "!a"])).replace("@", f"({text})")
+        formula = parse(text)
+        circuit = to_circuit(formula, formula.labels)
+        if circuit.is_syntactically_safe():
+            assert np.array_equal(never_rejected(Monitor.from_formula(text)), meaning(formula)[0])
+            continue
+        debts = Debts(circuit)
+        search = compiler._in_some_order(debts, 10_000, partial(LassoSearch, debts, 10**5))
+        schedule = Schedule(circuit, 100, 10**5)
+        by_tableau = compiler._by_tableau(schedule, 10_000, 10**6, 10_000)
+        assert search.is_safety == (by_tableau is not None), text
+        refused.append(not search.is_safety)
+        if search.is_safety:
+            monitor = Monitor.from_formula(text)
+            assert monitor._automaton() == by_tableau, text
+            assert np.array_equal(never_rejected(monitor), meaning(formula)[0]), text
+    assert 20 < sum(refused) < len(refused) - 20
 
 
 @settings(max_examples=80)

@@ -55,6 +55,27 @@ class _Readers:
         return sorted(found)
 
 
+def first_steps(automaton: Automaton) -> list[tuple[int, set[int]]]:
+    """For each state from 1 on, an earlier one and the true labels of a step that leads from it."""
+    came: dict[int, tuple[int, int | None]] = {}
+    for state, root in enumerate(automaton.roots):
+        pending: list[tuple[int, int, int | None]] = [(root, leaf(state), None)]
+        while pending:
+            pointer, before, label = pending.pop()
+            if pointer not in came:
+                came[pointer] = before, label
+                if pointer >= 0:
+                    test, low, high = automaton.nodes[pointer]
+                    pending += (high, pointer, test), (low, pointer, None)
+    steps = []
+    for state in range(1, len(automaton.roots)):
+        path = [came[leaf(state)]]
+        while path[-1][0] >= 0:
+            path.append(came[path[-1][0]])
+        steps.append((leaf(path[-1][0]), {label for _, label in path if label is not None}))
+    return steps
+
+
 def minimise(automaton: Automaton, empty: Collection[int] = ()) -> Automaton:
     """The smallest automaton with the same infinite runs, which rejects as early as possible.
 

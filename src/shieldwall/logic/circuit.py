@@ -35,28 +35,46 @@ class Circuit(NamedTuple):
     gates: tuple[Gate, ...]
     output: int
 
-    def is_syntactically_safe(self) -> bool:
-        """Whether no weak until is read negated: the negation normal form has no F, U or M."""
+    def reads(self, wire: int) -> list[int]:
+        """Its gate's inputs, as they stand once negations are pushed inwards."""
+        gate = self.gates[source(wire)]
+        signs = (False, True) if gate.kind is Kind.XOR else (wire < 0,)
+        return [~other if negated else other for other in gate.inputs for negated in signs]
+
+    def read_wires(self) -> set[int]:
+        """The output, and all that it `reads` in the end."""
         seen, pending = set(), [self.output]
         while pending:
-            wire = pending.pop()
-            if wire in seen:
-                continue
-            seen.add(wire)
-            gate = self.gates[source(wire)]
-            if wire < 0 and gate.kind is Kind.WEAK_UNTIL:
-                return False
-            if wire >= 0 or gate.kind is Kind.XOR:
-                pending += gate.inputs
-            if wire < 0 or gate.kind is Kind.XOR:
-                pending += [~other for other in gate.inputs]
-        return True
+            if (wire := pending.pop()) not in seen:
+                seen.add(wire)
+                pending += self.reads(wire)
+        return seen
 
-    def clustered_ranks(self) -> dict[int, int]:
-        """A rank for each gate that keeps together what the smallest gates read together."""
+    def is_syntactically_safe(self) -> bool:
+        """Whether no weak until is read negated: the negation normal form has no F, U or M."""
+        return not any(w < 0 and self.gates[~w].kind is Kind.WEAK_UNTIL for w in self.read_wires())
+
+    def _sizes(self) -> list[int]:
         sizes: list[int] = []
         for gate in self.gates:
             sizes.append(1 + sum(sizes[source(wire)] for wire in gate.inputs))
+        return sizes
+
+    def nested_ranks(self) -> dict[int, int]:
+        """A rank for each gate that the output reads, which goes through a nest layer by layer."""
+        sizes, ranks, pending = self._sizes(), dict[int, int](), [source(self.output)]
+        while pending:
+            index = pending.pop()
+            if index < 0:
+                ranks[~index] = len(ranks)
+            elif index not in ranks:
+                inputs = list(map(source, self.gates[index].inputs))
+                pending += [~index, *inputs[::-1], *sorted(inputs, key=lambda i: -sizes[i])[:1]]
+        return ranks
+
+    def clustered_ranks(self) -> dict[int, int]:
+        """A rank for each gate that keeps together what the smallest gates read together."""
+        sizes = self._sizes()
         clusters = [[index] for index in range(len(self.gates))]
         for index in sorted(range(len(self.gates)), key=sizes.__getitem__):
             for other in filter(None, map(source, self.gates[index].inputs)):
@@ -95,8 +113,26 @@ class _Builder:
         return wire
 
     def _and(self, wires: list[int]) -> int:
-        distinct = tuple(dict.fromkeys(wires))
-        return distinct[0] if len(distinct) == 1 else self._add(Gate(Kind.AND, distinct))
+        return self._joining_nexts(Kind.AND, list(dict.fromkeys(wires)))
+
+    def _joining_nexts(self, kind: Kind, wires: list[int]) -> int:
+        """`X a | X b` as `X(a | b)`, which leaves a search for lassos one debt and no choice."""
+
+        def join(parts: list[int]) -> int:
+            return parts[0] if len(parts) == 1 else self._add(Gate(kind, tuple(parts)))
+
+        by_delay: dict[int, list[int]] = {0: []}
+        for delay, wire in map(self._delayed, wires):
+            by_delay.setdefault(delay, []).append(wire)
+        present = by_delay.pop(0)
+        return join(present + [self._throughout(join(own), n, n) for n, own in by_delay.items()])
+
+    def _delayed(self, wire: int) -> tuple[int, int]:
+        """The wire as `X[n]` of another, where n may be 0."""
+        gate = self.gates[source(wire)]
+        if gate.kind is not Kind.WINDOW or gate.first != gate.last:
+            return 0, wire
+        return gate.first, gate.inputs[0] if wire >= 0 else ~gate.inputs[0]
 
     def _and_joining_always(self, wires: list[int]) -> int:
         """`G a & G b` as `G(a & b)`, which needs one temporal variable however long it is."""
@@ -119,7 +155,8 @@ class _Builder:
             wire, last = self._weak_until(wire, FALSE), first
         if last == 0 or wire in (TRUE, FALSE):
             return wire
-        return self._add(Gate(Kind.WINDOW, (wire,), first, last))
+        delay, wire = self._delayed(wire)
+        return self._add(Gate(Kind.WINDOW, (wire,), first + delay, last + delay))
 
     def translate(self, node: Formula, wires: list[int]) -> int:
         match node.op:
@@ -138,9 +175,9 @@ class _Builder:
             case Op.IMPLIES:
                 return ~self._and([wires[0], ~wires[1]])
             case Op.XOR:
-                return self._add(Gate(Kind.XOR, tuple(wires)))
+                return self._joining_nexts(Kind.XOR, wires)
             case Op.IFF:
-                return ~self._add(Gate(Kind.XOR, tuple(wires)))
+                return ~self._joining_nexts(Kind.XOR, wires)
             case Op.NEXT | Op.ALWAYS:
                 return self._throughout(wires[0], node.first, node.last)
             case Op.EVENTUALLY:

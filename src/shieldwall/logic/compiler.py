@@ -1,9 +1,9 @@
 """From a formula's text to its minimal automaton, within limits on time and memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, lru_cache
-from typing import NamedTuple
+from functools import cache, lru_cache, partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,12 @@ from shieldwall.errors import FormulaError, LimitError
 from shieldwall.logic.automaton import Automaton, minimise
 from shieldwall.logic.circuit import Circuit, to_circuit
 from shieldwall.logic.formula import Formula
+from shieldwall.logic.lasso import Debts, LassoSearch
 from shieldwall.logic.progression import OverBudgetError, Progression, Schedule
 from shieldwall.logic.syntax import excerpt
 from shieldwall.logic.tableau import Tableau, stalls
+
+T = TypeVar("T")
 
 # The BDD library recurses once for each variable, on the caller's stack.
 MAX_VARIABLES = 20_000
@@ -27,11 +30,17 @@ _MIN_BUDGET = 2_000
 _SHARED_VARIABLES = 128
 _SHARED_NODES = 1 << 17
 _MAX_NODES = 1 << 26
+# A trial has this share of the budget. The tableau's steps are slow past a relation of this size.
+_TRIAL, _TRIAL_RELATION = 32, 4_000
 
 _DEADLINES = (
     "Give each F a deadline, such as 'F[0:20] goal', and use W for U and R for M. "
     "Negated or left of '->', a G, W or R waits too."
 )
+
+
+class _SafeButLargeError(OverBudgetError):
+    """The formula is known to be a safety formula."""
 
 
 class Diagram(NamedTuple):
@@ -52,7 +61,7 @@ def compile_formula(text: str, formula: Formula, max_states: int) -> Diagram:
     except OverBudgetError as error:
         doubt = (
             ""
-            if circuit.is_syntactically_safe()
+            if circuit.is_syntactically_safe() or isinstance(error, _SafeButLargeError)
             else f" It may also be no safety formula, for it waits without a deadline. {_DEADLINES}"
         )
         raise LimitError(f"{_past_limit(text, str(error), max_states)}{doubt}") from None
@@ -75,7 +84,7 @@ def _past_limit(text: str, problem: str, max_states: int) -> str:
 
 @lru_cache(maxsize=1024)
 def _diagram(circuit: Circuit, budget: int) -> Diagram | None:
-    automaton = _translate(Schedule(circuit, budget, 30 * budget), budget)
+    automaton = _translate(circuit, budget)
     if automaton is None:
         return None
     depths: dict[int, int] = {}
@@ -87,46 +96,78 @@ def _diagram(circuit: Circuit, budget: int) -> Diagram | None:
     return Diagram(roots, columns[0], columns[1], columns[2], max(depths.values(), default=0))
 
 
-def _translate(schedule: Schedule, budget: int) -> Automaton | None:
+def _translate(circuit: Circuit, budget: int) -> Automaton | None:
+    """None if the formula is not a safety formula."""
+    schedule = Schedule(circuit, budget, 30 * budget)
     if schedule.variables > MAX_VARIABLES:
         raise LimitError(
             f"The formula follows {schedule.variables:,} pairs of a label and a step ahead, and "
             f"the most that a monitor can is {MAX_VARIABLES:,}. Use fewer labels or steps."
         )
-    nodes = min(100 * budget, _MAX_NODES)
-    for order, manager in _attempts(schedule, nodes):
-        with suppress(DDMemoryError):
-            return _minimal_automaton(Progression(schedule, order, manager), budget)
-    raise OverBudgetError(f"needs over {nodes:,} decision nodes")
+
+    explored = cache(lambda: _in_some_order(schedule, budget, partial(_explore, schedule, budget)))
+    if schedule.syntactically_safe:
+        return minimise(explored())
+    # Each method is quick where the other is hopeless, so both get a short trial first.
+    debts = Debts(circuit)
+    for effort in (budget // _TRIAL, budget):
+        search = None
+        with suppress(OverBudgetError):
+            search = _in_some_order(debts, effort, partial(LassoSearch, debts, 3 * effort))
+        if search is not None and not search.is_safety:
+            return None  # without a monitor, which may be huge
+        if search is not None:
+            try:
+                automaton = explored()
+            except OverBudgetError as error:
+                raise _SafeButLargeError(*error.args) from None
+            with suppress(OverBudgetError, DDMemoryError):
+                return minimise(automaton, search.empty_states(automaton))
+        if effort < budget:
+            with suppress(OverBudgetError):
+                return _by_tableau(schedule, budget // 2, _TRIAL_RELATION, 2 * effort)
+    return _by_tableau(schedule, budget, _MAX_NODES, budget)
 
 
-def _attempts(schedule: Schedule, nodes: int) -> Iterator[tuple[list[tuple[int, int]], BDDManager]]:
-    """Variable orders and managers to try in turn, for as long as the nodes run out."""
-    as_written = schedule.order()
+def _explore(schedule: Schedule, budget: int, order: Any, manager: BDDManager) -> Automaton:
+    return Progression(schedule, order, manager).explore(2 * budget, 30 * budget)[0]
+
+
+def _by_tableau(schedule: Schedule, work: int, relation: int, size: int) -> Automaton | None:
+    def decide(order: Any, manager: BDDManager) -> Automaton | None:
+        progression = Progression(schedule, order, manager)
+        automaton, owed = progression.explore(2 * size, 30 * size)
+        if stalls(progression, automaton, owed):
+            return None
+        tableau = Tableau(progression, 300 * work, relation)
+        empty = [state for state, rest in enumerate(owed) if not tableau.is_satisfiable(rest)]
+        minimal = minimise(automaton, empty)
+        return None if minimal.roots and tableau.misses_a_violation(minimal, owed[0]) else minimal
+
+    return _in_some_order(schedule, size, decide)
+
+
+def _in_some_order(plan: Schedule | Debts, budget: int, build: Callable[[Any, BDDManager], T]) -> T:
+    """Tries orders of the variables, and managers, for as long as the nodes run out."""
+    if plan.variables > MAX_VARIABLES:
+        raise OverBudgetError(f"needs over {MAX_VARIABLES:,} variables")
+    nodes, as_written = min(100 * budget, _MAX_NODES), plan.order()
     # Starting a manager takes longer than most formulas do, so the small ones share one.
-    if schedule.variables <= _SHARED_VARIABLES:
+    if plan.variables <= _SHARED_VARIABLES:
         shared = _shared_manager()
         if shared.approx_num_inner_nodes() > _SHARED_NODES // 2:
             shared.gc()
-        yield as_written, shared
-    yield as_written, _manager(schedule.variables, nodes)
+        with suppress(DDMemoryError):
+            return build(as_written, shared)
+    if plan.variables > _SHARED_VARIABLES or nodes > _SHARED_NODES // 2:
+        with suppress(DDMemoryError):
+            return build(as_written, _manager(plan.variables, nodes))
     # Listing all of a1, a2, ... before the pairs a1 -> b1, a2 -> b2, ... is exponential as written.
-    clustered = schedule.order(schedule.circuit.clustered_ranks().__getitem__)
-    if clustered != as_written:
-        yield clustered, _manager(schedule.variables, nodes)
-
-
-def _minimal_automaton(progression: Progression, budget: int) -> Automaton | None:
-    """None if the formula is not a safety formula."""
-    automaton, owed = progression.explore(2 * budget, 30 * budget)
-    if progression.schedule.syntactically_safe:
-        return minimise(automaton)
-    if stalls(progression, automaton, owed):
-        return None
-    tableau = Tableau(progression, 300 * budget)
-    empty = [state for state, rest in enumerate(owed) if not tableau.is_satisfiable(rest)]
-    minimal = minimise(automaton, empty)
-    return None if minimal.roots and tableau.misses_a_violation(minimal, owed[0]) else minimal
+    ranks = plan.circuit.clustered_ranks()
+    if (clustered := plan.order(lambda gate: ranks.get(gate, -1))) != as_written:
+        with suppress(DDMemoryError):
+            return build(clustered, _manager(plan.variables, nodes))
+    raise OverBudgetError(f"needs over {nodes:,} decision nodes")
 
 
 def _manager(variables: int, nodes: int) -> BDDManager:

@@ -12,7 +12,9 @@ from collections.abc import Callable
 from oxidd.bdd import BDDFunction, BDDManager
 
 from shieldwall.logic.automaton import REJECT, Automaton, leaf
-from shieldwall.logic.circuit import Circuit, Kind, source
+from shieldwall.logic.circuit import TRUE, Circuit, Kind, source
+
+UNDECIDED = "is too large to decide whether it is a safety formula"
 
 
 class OverBudgetError(Exception):
@@ -55,7 +57,7 @@ class Schedule:
         self._spare = 0 if self.syntactically_safe else 1
         self.variables = sum(horizon + 1 + self._spare for horizon in self.horizons.values())
 
-    def order(self, rank: Callable[[int], int] = int) -> list[tuple[int, int]]:
+    def order(self, rank: Callable[[int], int] | None = None) -> list[tuple[int, int]]:
         """The (delay, gate) of each variable from the top of a BDD down, by delay, then rank."""
         variables = (
             (delay, index)
@@ -64,7 +66,7 @@ class Schedule:
                 self.circuit.gates[index].kind is Kind.WEAK_UNTIL, horizon + 1 + self._spare
             )
         )
-        return sorted(variables, key=lambda variable: (variable[0], rank(variable[1])))
+        return sorted(variables, key=lambda variable: (variable[0], (rank or int)(variable[1])))
 
 
 class Progression:
@@ -78,7 +80,11 @@ class Progression:
         self.numbers = {key: number for number, key in enumerate(order)}
         self.present = [gates[index].first for delay, index in self.numbers if delay == 0]
         self._values: dict[tuple[int, int], BDDFunction] = {}
+        self._bounds: dict[int, tuple[BDDFunction, BDDFunction]] = {}
         for index, delays in enumerate(schedule.delays):
+            if delays:
+                least, most = self._bounds[index] = self._bound(index)
+                self._bounds[~index] = ~most, ~least
             for delay in delays:
                 self._values[delay, index] = self._evaluate(index, delay)
         one_step_on = [
@@ -129,25 +135,44 @@ class Progression:
             roots.append(pointers[root])
         return Automaton(roots, nodes), owed
 
+    def _bound(self, index: int) -> tuple[BDDFunction, BDDFunction]:
+        """What implies the gate at the next step, and what it implies, in terms of weak untils.
+
+        For `a W b` both are its own variable, made to follow from `b` and to imply `a | b`. That
+        changes nothing on a real trace. But in a nest, owing the outer one or the inner one is then
+        the same function as owing the outer one, and the 2^depth such choices are not told apart.
+        """
+        gate = self.schedule.circuit.gates[index]
+        if gate.kind is Kind.WEAK_UNTIL:
+            (_, hold), (least, most) = map(self._bounds.__getitem__, gate.inputs)
+            own = least | ((hold | most) & self.variable(index, 1))
+            return own, own
+        if gate.kind is Kind.AND and gate.inputs:
+            lower, upper = zip(*map(self._bounds.__getitem__, gate.inputs), strict=True)
+            return pairwise(operator.and_, list(lower)), pairwise(operator.and_, list(upper))
+        return self.manager.true() if index == TRUE else self.manager.false(), self.manager.true()
+
     def _nearer(self, index: int, delay: int) -> BDDFunction:
-        if (delay, index) in self.numbers:
-            return self.variable(index, delay)
-        return self.value(index)
+        if (delay, index) not in self.numbers:
+            return self.value(index)
+        if delay == 1 and self.schedule.circuit.gates[index].kind is Kind.WEAK_UNTIL:
+            return self._bounds[index][0]
+        return self.variable(index, delay)
 
     def _evaluate(self, index: int, delay: int) -> BDDFunction:
         gate = self.schedule.circuit.gates[index]
         if (delay, index) in self.numbers:
-            return self.variable(index, delay)
+            return self._nearer(index, delay)
         if gate.kind is Kind.WEAK_UNTIL:
             hold, release = map(self.value, gate.inputs)
-            return release | (hold & self.variable(index, 1))
+            return release | (hold & self._nearer(index, 1))
         steps = range(delay + gate.first, delay + gate.last + 1)
         values = [self.value(wire, step) for wire in gate.inputs for step in steps]
         join = operator.xor if gate.kind is Kind.XOR else operator.and_
-        return _pairwise(join, values) if values else self.manager.true()
+        return pairwise(join, values) if values else self.manager.true()
 
 
-def _pairwise(
+def pairwise(
     join: Callable[[BDDFunction, BDDFunction], BDDFunction], values: list[BDDFunction]
 ) -> BDDFunction:
     """Joins neighbours in rounds; one after another would rebuild a long chain each time."""

@@ -3,6 +3,8 @@
 A valuation of the progression's variables guesses the future. A sequence of valuations describes a
 real trace exactly if each agrees with the next, and no weak until is guessed false forever while
 its left side keeps holding. Such fair sequences are found by the usual nested fixed point.
+
+It suits tangles of a few operators. For deep nests there is `LassoSearch`.
 """
 
 from functools import reduce
@@ -13,7 +15,7 @@ from oxidd.util import BooleanOperator
 
 from shieldwall.logic.automaton import REJECT, Automaton, leaf
 from shieldwall.logic.circuit import Kind
-from shieldwall.logic.progression import OverBudgetError, Progression
+from shieldwall.logic.progression import UNDECIDED, OverBudgetError, Progression
 
 _ACCEPT_ALL = Automaton([leaf(0)], [])
 _STATES_TRIED = 16
@@ -21,9 +23,12 @@ _STEADY = {Kind.AND: and_, Kind.WINDOW: and_, Kind.XOR: xor, Kind.WEAK_UNTIL: or
 
 
 class Tableau:
-    """Decides satisfiability and safety, visiting at most about `max_work` BDD nodes."""
+    """Decides satisfiability and safety, visiting at most about `max_work` BDD nodes.
 
-    def __init__(self, progression: Progression, max_work: int) -> None:
+    It gives up at once if the relation between one step and the next has over `max_relation`.
+    """
+
+    def __init__(self, progression: Progression, max_work: int, max_relation: int) -> None:
         manager, schedule = progression.manager, progression.schedule
         self._manager, self._work_left = manager, max_work
         self._labels = {label: manager.var(var) for var, label in enumerate(progression.present)}
@@ -42,6 +47,8 @@ class Tableau:
                 guess = progression.variable(index, 1)
                 self._agreement &= guess.equiv(holds.substitute(self._delay))
                 self._fairness.append(holds | ~progression.value(gate.inputs[0]))
+        if self._agreement.node_count() > max_relation:
+            raise OverBudgetError(UNDECIDED)
         (self._real,) = self._fair(_ACCEPT_ALL, manager.true())
 
     def is_satisfiable(self, owed: BDDFunction) -> bool:
@@ -73,7 +80,7 @@ class Tableau:
         for state, valuations in enumerate(sets):
             self._work_left -= valuations.node_count()
             if self._work_left < 0:
-                raise OverBudgetError("is too large to decide whether it is a safety formula")
+                raise OverBudgetError(UNDECIDED)
             values[leaf(state)] = valuations.substitute(self._delay).apply_exists(
                 BooleanOperator.AND, self._agreement, self._beyond
             )
