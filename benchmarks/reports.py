@@ -14,7 +14,7 @@ import numpy as np
 from shieldwall.experiments.folder import Record, Result, Setup, write_csv, write_stored
 
 AXES = ("tasks", "learners", "shields", "settings")
-SEEDS, POINTS, ROLLOUT = 10, 100, 512
+SEEDS, POINTS, ROLLOUT = 5, 100, 512
 
 # As `compare` draws it, in a process that has yet to import anything for drawing.
 FIGURE = """
