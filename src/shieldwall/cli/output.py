@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from shieldwall.display import Table
-from shieldwall.display import cell as cell
 
 
 def print_json(result: Mapping[str, Any]) -> None:

@@ -13,7 +13,8 @@ from shieldwall.cli.arguments import (
     limit_flags,
     open_task,
 )
-from shieldwall.cli.output import cell, print_json, print_table
+from shieldwall.cli.output import print_json, print_table
+from shieldwall.display import cell
 from shieldwall.limits import Limits
 
 
@@ -64,10 +65,6 @@ def search(
                 f"{found['permissiveness']:.3f}" + (f", in {found['file']}" if out else "")
             )
             print_table((f"   {agent}", own) for agent, own in found["obligations"].items())
-        print(
-            f"{len(result.profiles) or 'No'} profiles kept, of {result.candidates} tried in "
-            f"{result.seconds:.1f} s. Best return of a joint shield: "
-            f"{cell(result.joint_best_return)}"
-        )
+        print(*result._table().notes)
     if not result.profiles:
         raise Exit(1)
