@@ -104,7 +104,8 @@ class Kernel:
         with compiling():
             numba = _numba()
         compiled = numba.njit(no_cfunc_wrapper=True, **self.targetoptions)(self.py_func)
-        compiled.compile = compiling()(compiled.compile)  # which also loads from the cache
+        if not numba.config.DISABLE_JIT:
+            compiled.compile = compiling()(compiled.compile)  # which also loads from the cache
         with suppress(RuntimeError):  # numba found no folder that it may write to
             kept = numba.core.caching.FunctionCache(self.py_func)
             kept._cache_file = _SealedFiles(kept, numba.__version__)

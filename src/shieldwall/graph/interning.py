@@ -103,8 +103,8 @@ def add_rows(
     while size < 2 * actions:
         size *= 2
     row_of = np.empty(size, np.int64)  # by hash; rows of earlier states count as free slots
-    for slot in range(size):
-        row_of[slot] = -1
+    for i in range(size):
+        row_of[i] = -1
     row = row_start[0]
     for b, column in enumerate(columns):
         for j in range(actions):
