@@ -89,7 +89,7 @@ def read_chain(text: str) -> list[Comparison]:
 def comparison_named(label: str) -> Comparison | None:
     """The comparison that has this name, if any has."""
     try:
-        (found,) = read_chain(label) if re.fullmatch(CHAIN, label, re.DOTALL) else ()
+        (found,) = read_chain(label) if re.fullmatch(CHAIN, label, re.DOTALL) else []
     except ValueError:
         return None
     return found if str(found) == label else None

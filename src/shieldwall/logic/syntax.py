@@ -184,7 +184,7 @@ def _syntax_error(text: str, index: int, problem: str) -> FormulaError:
 
 def _lexemes(text: str) -> Iterator[re.Match[str]]:
     """All but the comments. What is no lexeme is refused."""
-    before = None
+    before: re.Match[str] | None = None
     for match in _LEXEME.finditer(text):
         index, stray = match.start(), match["stray"]
         if match["endless"] is not None:
