@@ -45,7 +45,7 @@ def levels(state):
     return {"left": state[0], "right": state[1], "tilt": state[0] - state[1]}
 
 
-def _step(state, actions):
+def flow(state, actions):
     pumped = [level + action - 1 for level, action in zip(state, actions, strict=True)]
     return [
         (weight, tuple(min(max(x, 0), 4) for x in (pumped[0] + rain, pumped[1])), actions)
@@ -58,7 +58,7 @@ def python_tanks(code=None, **changes):
     given = {
         "agents": {"ann": 3, "bob": 3},
         "starts": [(1, 1)],
-        "step": _step,
+        "step": flow,
         "labels": lambda state: {"full": state[1] == 4, **evaluated(code or {}, levels(state))},
         "quantities": levels if code is None else None,
         "max_steps": 8,

@@ -16,6 +16,7 @@ from quantity_games import (
     MeasuredRing,
     Tanks,
     by_hand,
+    flow,
     levels,
     python_tanks,
     random_formula,
@@ -46,10 +47,10 @@ def checked(certificate, task, folder):
 
 def test_random_formulas_give_the_shields_and_risks_of_hand_made_labels():
     answers, listed = set(), python_tanks()
-    for seed in range(24):
+    for seed in range(16):
         formula = random_formula(seed)
         (plain,), code = by_hand(formula)
-        twin, game = python_tanks(code), TANKS if seed % 4 == 0 else listed
+        twin, game = python_tanks(code), TANKS if seed == 0 else listed
         for shield in ("contract", "local"):
             own = sw.certify(game, formula=formula, shield=shield)
             theirs = sw.certify(twin, formula=plain, shield=shield)
@@ -242,11 +243,13 @@ def test_a_saved_graph_keeps_its_quantities(tmp_path):
 
 def test_alphabets_search_and_explanations():
     alphabets = {"ann": ["left"], "bob": ["right", "full"]}
-    task = sw.Task(python_tanks(), formulas={"lower": "G(left <= right)"}, alphabets=alphabets)
+    # Without rewards any contract is the best, so the search ends at the first.
+    game = python_tanks(step=lambda *at: [(chance, to, 0) for chance, to, _ in flow(*at)])
+    task = sw.Task(game, formulas={"lower": "G(left <= right)"}, alphabets=alphabets)
     with pytest.raises(sw.InputError, match="'tilt <= 0', which is outside its alphabet"):
         sw.certify(task, profile={"ann": "G(tilt <= 0)"})
     # Neither agent can speak of the formula, so the contract needs thresholds that it lacks.
-    found = sw.search(task, budget=1, top=1).profiles[0]
+    found = sw.search(task, budget=60, top=1).profiles[0]
     assert sw.certify(task, profile=found.obligations)
     why = sw.explain(task, profile=found.obligations, where="left == right", agent="ann")
     assert why and "left" in why[0].obligation

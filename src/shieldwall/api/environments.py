@@ -157,6 +157,7 @@ def shield_env(
         project: From `env` to the model's state that describes it now. A shield from own
             observations takes none.
         labels: From `env` to its labels: a dict to True or False, or the set of the true ones.
+            The dict also gives the value of each quantity that the formula compares.
             Violations are counted on these, so read them from `env` and not from the model. With
             a shield from own observations it may be left out, and then none are counted.
         observe: For such a shield: from an agent and its observation in `env` to its observation
