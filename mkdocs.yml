@@ -47,6 +47,7 @@ nav:
   - Your own environment:
       - own-environment.md
       - jax-game.md
+      - graphs.md
       - labelled-environments.md
       - conformance.md
       - trainers.md

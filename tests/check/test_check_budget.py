@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graph_game import GraphGame
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from risk_games import random_graph, saved_shield, strongest_attack, task
@@ -15,6 +14,7 @@ from shieldwall.api.risk import risk
 from shieldwall.check.budget import check_budget
 from shieldwall.check.saved import check_saved
 from shieldwall.errors import InputError, LimitError, ShieldError
+from shieldwall.game.graph_game import GraphGame
 from shieldwall.limits import Limits
 from shieldwall.logic.monitor import Monitor
 from shieldwall.runtime.saved import SavedShield

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graph_game import GraphGame
 from plate_maps import MAPS
 from small_games import SmallGame, box_of
 
@@ -14,6 +13,7 @@ from shieldwall.check.alone import keeps_alone
 from shieldwall.check.saved import check_saved
 from shieldwall.check.steps import judge_of
 from shieldwall.files import write_archive
+from shieldwall.game.graph_game import GraphGame
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.synthesis.certificate import certified_shield
 

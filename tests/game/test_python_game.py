@@ -14,12 +14,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from graph_game import GraphGame
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shieldwall as sw
 from shieldwall.game.draw import draw_between, thresholds
+from shieldwall.game.graph_game import GraphGame
 from shieldwall.game.joint_graph import FRONTIER, TERMINAL
 from shieldwall.limits import Limits
 from shieldwall.runtime.named import spelling

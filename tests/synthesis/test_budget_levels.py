@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graph_game import GraphGame
 from hypothesis import given
 from hypothesis import strategies as st
 from risk_games import claim_of, outcomes, paying_graph, saved_shield, strongest_attack, task
@@ -18,6 +17,7 @@ from stepping import Plain
 
 import shieldwall as sw
 from shieldwall.check.saved import check_saved
+from shieldwall.game.graph_game import GraphGame
 from shieldwall.game.joint_graph import TERMINAL
 from shieldwall.infer.opponent_model import WORST_CASE, true_policy
 from shieldwall.logic.monitor import Monitor

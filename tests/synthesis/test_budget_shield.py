@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from graph_game import GraphGame
 from hypothesis import given
 from hypothesis import strategies as st
 from oracle_steppers import BudgetStepper
@@ -24,6 +23,7 @@ from stepping import Compiled, Plain
 
 from shieldwall.errors import InputError, NoShieldError, ShieldError
 from shieldwall.game.draw import draw_actions, draw_weighted
+from shieldwall.game.graph_game import GraphGame
 from shieldwall.game.joint_graph import FRONTIER, TERMINAL
 from shieldwall.infer.opponent_model import WORST_CASE, true_policy
 from shieldwall.logic.monitor import Monitor

@@ -1,10 +1,10 @@
 from itertools import pairwise
 
 import pytest
-from graph_game import GraphGame
 from small_games import SmallGame
 
 import shieldwall as sw
+from shieldwall.game.graph_game import GraphGame
 
 
 def test_a_holder_is_told_whose_obligation_it_endangers():

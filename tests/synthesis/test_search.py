@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from graph_game import GraphGame
 from plate_maps import MAPS
 from small_games import LABELS, SmallGame
 
 import shieldwall as sw
+from shieldwall.game.graph_game import GraphGame
 from shieldwall.graph.shared import graph_of
 from shieldwall.synthesis.search.clauses import Clause, Grammar, Steps, spell
 

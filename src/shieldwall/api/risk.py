@@ -1,26 +1,25 @@
-"""The least or greatest risk of a task or of a DRN file, bounded from both sides."""
+"""The least or greatest risk of a task or of a graph, bounded from both sides."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shieldwall.errors import InputError
-from shieldwall.graph.drn import is_drn, refuse_model_source
+from shieldwall.game.joint_graph import JointGraph
+from shieldwall.graph.drn import is_drn
 from shieldwall.limits import Limits
 from shieldwall.solve.risk.bounds import check_stopping, steps_of
 from shieldwall.spec.request import Request
 from shieldwall.spec.spec import Spec
-from shieldwall.synthesis.risk.query import Risk, about_file, about_task, bound_risk
-from shieldwall.tasks.registry import open_task
-
-if TYPE_CHECKING:
-    from shieldwall.spec.task import Task
+from shieldwall.spec.task import Task
+from shieldwall.synthesis.risk.query import Risk, about_graph, about_task, bound_risk
+from shieldwall.tasks.registry import names_graph, open_task
 
 _OPTIONS = ("agent", "opponent", "formula", "horizon", "maximal", "gap", "time_limit", "ending")
 
 
 def risk(
-    task: "str | Path | Task",
+    task: str | Path | Task | JointGraph,
     *,
     parameters: Mapping[str, Any] | None = None,
     agent: str | Sequence[str] | None = None,
@@ -36,7 +35,7 @@ def risk(
     """The least risk that `agent` can achieve, or with `maximal` the greatest.
 
     Args:
-        task: A task, or a file whose name ends in `.drn`, `.drn.gz` or `.drn.xz`. Where it gives
+        task: A task, a DRN file, a saved graph or one from `load_graph`. Where it gives
             intervals, the risk is that of the worst probabilities within them.
         parameters: Those of the task's parameters whose names are taken here.
         agent: The focal agent, or several that act as one. By default, the whole team.
@@ -57,20 +56,19 @@ def risk(
     }
     late: dict[str, Any] = {} if ending is None else {"ending": ending}
     named = [] if agent is None else [agent] if isinstance(agent, str | int) else list(agent)
-    if isinstance(task, str | Path):
-        refuse_model_source(task)
-    if isinstance(task, str | Path) and is_drn(task):
-        for flag, given in ("--set", parameters), ("--agent", named), ("--opponent", opponent):
-            if given:
-                raise InputError(f"{flag} does not apply to a DRN file, which has one agent.")
-        question = about_file(task, formula, limits)
+    others = {"--agent": named, "--opponent": opponent, "--set": parameters}
+    flags = [flag for flag, given in others.items() if given]
+    if flags and isinstance(task, str | Path) and is_drn(task):
+        raise InputError(
+            f"{flags[0]} does not apply to the risk of a DRN file."
+        )
+    if not flags and not isinstance(task, Task) and names_graph(task):
+        question = about_graph(task, formula, limits)
     else:
-        # A DRN file needs no JAX.
+        # A graph by itself needs no JAX.
         from shieldwall.experiments.runs import with_opponent
 
-        opened = open_task(
-            str(task) if isinstance(task, Path) else task, parameters, _OPTIONS, late
-        )
+        opened = open_task(task, parameters, _OPTIONS, late, limits)
         named = named or ([] if opponent is not None else list(opened.game.agents))
         team = ["+".join(map(str, named))] if named else None
         options = {"agent": team, "opponent": opponent, "formula": formula, **vars(limits)}

@@ -5,6 +5,7 @@ from pkgutil import resolve_name
 
 from shieldwall.check.verdict import RefutedError, Verdict, require
 from shieldwall.errors import InputError
+from shieldwall.game.graph_game import GraphGame
 from shieldwall.limits import DEFAULT_LIMITS, Limits
 from shieldwall.runtime.layouts import layout_of, misfit
 from shieldwall.runtime.saved import SavedShield
@@ -49,6 +50,7 @@ def _difference(task: Task, saved: SavedShield) -> str | None:
     claim, game = saved.claim, task.game
     # A user's task is named by a path, which may differ; its rules are what is checked.
     built_in = all(":" not in name and name != "custom" for name in (claim["task"], task.name))
+    built_in &= not isinstance(game, GraphGame)
     if built_in and claim["task"] != task.name:
         return f"the task {claim['task']!r}, not {task.name!r}"
     # Parameters that a later release adds are not in the file.

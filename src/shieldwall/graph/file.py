@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from shieldwall.errors import InputError
+from shieldwall.errors import InputError, unknown
 from shieldwall.files import check_output, read_archive, write_archive
 from shieldwall.game.joint_graph import JointGraph
 from shieldwall.graph import drn
+from shieldwall.limits import Limits
 
 # Version 2 adds quantities, and is written only for a graph that has them.
 FORMAT_VERSION = 2
@@ -42,17 +43,22 @@ def write_graph(graph: JointGraph, path: str | Path) -> None:
     write_archive(path, "graph", 2 if graph.quantity_names else 1, {"graph": header}, arrays)
 
 
-def load_graph(path: str | Path) -> JointGraph:
-    """Read a graph from `write_graph`, or a DRN file. States' names come back as text."""
+def load_graph(path: str | Path, **limits: int) -> JointGraph:
+    """Read a saved graph or a DRN file. States' names come back as text.
+
+    The result serves as a task. `limits` are `max_states` and `max_edges`, for a larger DRN file.
+    """
+    for name in limits.keys() - {"max_states", "max_edges"}:
+        raise unknown("limit", name, ["max_states", "max_edges"])
     if drn.is_drn(path):
-        return drn.read_drn(path)
+        return drn.read_drn(path, limits=Limits.from_keywords(limits))
     drn.refuse_model_source(path)
     header, arrays = read_archive(path, "graph", FORMAT_VERSION)
     try:
         parts = {k: tuple(v) if isinstance(v, list) else v for k, v in header["graph"].items()}
         given: dict[str, Any] = parts | arrays
         graph = JointGraph(**given)
-        sound = _consistent(graph)
+        sound = consistent(graph)
     except (AttributeError, IndexError, KeyError, TypeError, ValueError):
         sound = False
     if not sound:
@@ -60,7 +66,7 @@ def load_graph(path: str | Path) -> JointGraph:
     return graph
 
 
-def _consistent(graph: JointGraph) -> bool:
+def consistent(graph: JointGraph) -> bool:
     """Whether every index is in range, which the compiled solvers take on trust."""
     states, edges, rows = graph.state_count, len(graph.successor), np.diff(graph.row_start)
     per_edge = graph.probability, graph.interval, graph.reward

@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import fields, replace
@@ -10,6 +11,9 @@ from pathlib import Path
 from typing import Any, get_type_hints
 
 from shieldwall.errors import InputError, unknown, users_code
+from shieldwall.game.joint_graph import JointGraph
+from shieldwall.graph.given import is_graph, open_graph
+from shieldwall.limits import DEFAULT_LIMITS, Limits
 from shieldwall.spec.task import Task
 from shieldwall.tasks.files import import_file
 
@@ -32,24 +36,30 @@ _KEPT_TASKS = 8
 _recent: dict[str, tuple[Task, str]] = {}
 
 
+def names_graph(spec: Any) -> bool:
+    return not (isinstance(spec, str) and spec in BUILT_IN) and is_graph(spec)
+
+
 def open_task(
     spec: Any,
     parameters: Mapping[str, Any],
     others: Sequence[str] = (),
     spare: dict[str, Any] | None = None,
+    limits: Limits = DEFAULT_LIMITS,
 ) -> Task:
     """`load_task`, also for a `Game`. Equal built-in tasks share one game, and so its graph."""
     from shieldwall.game.edits import current
     from shieldwall.game.game import Game
 
+    spec = os.fspath(spec) if isinstance(spec, os.PathLike) else spec
     if isinstance(spec, Game):
         spec = Task(spec)
-    if not isinstance(spec, str | Task):
+    if not isinstance(spec, str | Task | JointGraph):
         raise InputError(
-            f"The task is a {type(spec).__name__}. Give a name, a Task or a Game. "
+            f"The task is a {type(spec).__name__}. Give a name, a Task, a Game or a graph. "
             "To shield a PettingZoo environment, use shield_env."
         )
-    loaded = load_task(spec, parameters, others=others, spare=spare)
+    loaded = load_task(spec, parameters, others=others, spare=spare, limits=limits)
     if spec not in BUILT_IN:
         return loaded
     key = json.dumps([spec, loaded.stored_parameters()], sort_keys=True)
@@ -71,13 +81,15 @@ def _stamp(task: Task) -> str:
 
 
 def load_task(
-    spec: str | Task,
+    spec: str | Task | JointGraph,
     parameters: Mapping[str, Any] | None = None,
     *,
     others: Sequence[str] = (),
     spare: dict[str, Any] | None = None,
+    limits: Limits = DEFAULT_LIMITS,
 ) -> Task:
-    """The task `spec`: a built-in name, `package.module:name` or `file.py:name`.
+    """The task `spec`: a built-in name, `package.module:name`, `file.py:name`, or a graph or its
+    file, which is read within `limits`.
 
     The name may stand for a `Task`, a `Game`, or a function of the parameters that returns one.
     Parameters given as text are converted to the types that this function declares.
@@ -85,8 +97,8 @@ def load_task(
     function declares are parameters too, and are taken out of it.
     """
     given = dict(parameters or {})
-    found = spec if isinstance(spec, Task) else _find(spec)
-    name = spec.name if isinstance(spec, Task) else spec
+    found = spec if isinstance(spec, Task) else _find(spec, limits)
+    name = spec if isinstance(spec, str) else spec.name if isinstance(spec, Task) else Task.name
     settings: dict[str, Any] = {}
     if callable(found):
         for key in (spare or {}).keys() & inspect.signature(found).parameters.keys():
@@ -116,7 +128,11 @@ def load_task(
     return replace(found, game=game, name=name, parameters={**settings, **found.parameters})
 
 
-def _find(spec: str) -> Any:
+def _find(spec: str | JointGraph, limits: Limits) -> Any:
+    if isinstance(spec, JointGraph) or names_graph(spec):
+        from shieldwall.tasks.graphs import graph_task
+
+        return graph_task(open_graph(spec, limits))
     if spec in BUILT_IN:
         return importlib.import_module(f"shieldwall.tasks.{spec.replace('-', '_')}").task
     if spec.endswith(".py"):

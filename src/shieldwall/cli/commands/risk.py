@@ -12,7 +12,9 @@ from shieldwall.progress import show_progress
 
 @limit_flags
 def risk(
-    name: Annotated[str, Argument(metavar="TASK|FILE.drn", help="A task, or an MDP in DRN.")],
+    name: Annotated[
+        str, Argument(metavar="TASK|FILE", help="A task, a DRN file or a graph.")
+    ],
     *,
     settings: Settings = None,
     agent: Annotated[
@@ -35,9 +37,9 @@ def risk(
     as_json: Json = False,
 ) -> None:
     """Bound the least chance of being unsafe, from the worst start state."""
-    from shieldwall.graph.drn import is_drn
+    from shieldwall.tasks.registry import names_graph
 
-    if is_drn(name):
+    if names_graph(name) and not (agent or opponent or settings):
         show_progress()
     else:
         prepare()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from shieldwall.errors import InputError
 from shieldwall.game.joint_graph import JointGraph
-from shieldwall.graph.drn import read_drn
+from shieldwall.graph.given import default_formula, open_graph
 from shieldwall.infer.opponent_model import WORST_CASE, OpponentModel
 from shieldwall.limits import Limits
 from shieldwall.progress import progress
@@ -53,14 +53,16 @@ class Risk:
     seconds: float
 
 
-def about_file(path: str | Path, formula: str | None, limits: Limits) -> Question:
-    graph = read_drn(path, limits=limits, reserved_labels=True)
-    if formula is None and "unsafe" not in graph.label_names:
+def about_graph(given: str | Path | JointGraph, formula: str | None, limits: Limits) -> Question:
+    """All of its agents act as one."""
+    graph = open_graph(given, limits, reserved_labels=True)
+    if (formula := default_formula(graph) if formula is None else formula) is None:
+        place = "the graph" if isinstance(given, JointGraph) else repr(str(given))
         raise InputError(
-            f"No state of {str(path)!r} has the label 'unsafe'. Say what is unsafe, as in "
+            f"No state of {place} has the label 'unsafe'. Say what is unsafe, as in "
             f"--formula 'G(!LABEL)'. Its labels are: {', '.join(graph.label_names) or 'none'}."
         )
-    return graph, graph.agents, "G(!unsafe)" if formula is None else formula, WORST_CASE
+    return graph, graph.agents, formula, WORST_CASE
 
 
 def about_task(spec: Spec) -> Question:
