@@ -77,7 +77,8 @@ class PolicyIteration:
                 return
             with localcontext(_context(digits)), np.errstate(all="ignore"):
                 self.probability = decimals(quotient.probability)
-                self.factored = self.probability if digits > _REFINED_DIGITS else self.factored
+                if digits > _REFINED_DIGITS:
+                    self.factored, self.factors = self.probability, None
                 self.error, self.unit = Decimal(quotient.error), Decimal(10) ** (1 - digits)
                 # A probability near underflow has an error that is no share of it.
                 tiny = quotient.probability.min() < FLOOR
@@ -124,21 +125,23 @@ class PolicyIteration:
 
     def _optimise(self, old: np.ndarray) -> np.ndarray | None:
         """The values of the last policy that could be factorised, if any."""
-        values, self.factors, policy = None, None, self.policy
+        values, policy = None, self.policy
         seen: set[int] = set()
         rows = self.quotient.entry_start, self.successor, self.factored
         # While the values are decimals, so is the unit of work.
         cost = _STEP_WORK / (_WORK_PER_DECIMAL if old.dtype != self.factored.dtype else 1)
-        expected = _USUAL_ITERATIONS if len(rows[0]) - 1 > self.count else 1
+        choices = len(rows[0]) - 1 > self.count
+        expected = _USUAL_ITERATIONS if choices and self.factors is None else 1
         # Only rounding can bring a policy back after it was left.
         while (mark := hash(policy.tobytes())) not in seen:
-            share = self.allowance / max(expected - len(seen), 1)
-            factors = Factors(policy, *rows, share / cost)
-            self.allowance -= cost * factors.work + _SWEEPS_PER_ITERATION * len(rows[1])
-            if not factors.complete:
-                break
+            if seen or self.factors is None:
+                share = self.allowance / max(expected - len(seen), 1)
+                if not (factors := Factors(policy, *rows, share / cost)).complete:
+                    break
+                self.factors, self.policy = factors, policy
+                self.allowance -= cost * factors.work
             seen.add(mark)
-            self.factors, self.policy = factors, policy
+            self.allowance -= _SWEEPS_PER_ITERATION * len(rows[1])
             values = self._evaluate(old, self.sense)
             if self.allowance < 0 or now() > self.deadline:
                 break
