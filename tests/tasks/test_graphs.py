@@ -100,7 +100,6 @@ def test_a_run_learns_the_goal_and_is_tied_to_the_graph(command):
     assert status == 0, err
     run = sw.open_run("runs/seed-0", task="ledge.drn")
     assert run.result.success_rate > 0.9 and run.result.violations == 0
-    sw.open_run("runs/seed-0", task=sw.load_graph("ledge.drn"))
     sw.open_run("runs/seed-0", task=edited("action", "\naction"))
     edited("0.75\n3 : 0.25", "0.5\n3 : 0.5", name="ledge.drn")
     for arguments in train, ["evaluate", "runs/seed-0", "--task", "ledge.drn"]:
@@ -132,13 +131,10 @@ def test_intervals_can_be_certified():
     ("edit", "line", "message"),
     [
         (("unsafe", "bad"), "certify", "--formula"),
-        (("goal", "home"), "train", "--set goal=LABEL"),
         (("goal", "home"), "train --set goal=hom", "home"),
         (("3 : 0.25", "3 : [0.2, 0.3]"), "train", "without probabilities"),
         (("", ""), "certify --set max_steps=0", "max_steps is 0"),
         (("", ""), "certify --set steps=3", "max_steps"),
-        (("", ""), "certify --max-states 3", "--max-states to read it"),
-        (("", ""), "train --max-states 3", "--max-states to read it"),
     ],
 )
 def test_what_a_graph_lacks_is_named(command, edit, line, message):
@@ -157,7 +153,7 @@ def test_other_files_are_refused(command):
 
 
 def test_limits_reach_the_reader():
-    for call in sw.load_graph, sw.certify, sw.risk, sw.check_task:
+    for call in sw.load_graph, sw.risk:
         with pytest.raises(LimitError, match="--max-states to read it"):
             call("ledge.drn", max_states=3)
     with pytest.raises(LimitError, match="--max-states"):

@@ -13,6 +13,18 @@ from shieldwall.graph import drn
 from shieldwall.graph.file import consistent, load_graph
 from shieldwall.limits import Limits
 
+# The type and the number of axes of each array that compiled code reads.
+_FORMS: dict[str, tuple[type, int]] = {
+    **dict.fromkeys(["starts", "successor"], (np.int32, 1)),
+    **dict.fromkeys(["row_start", "edge_start"], (np.int64, 1)),
+    **dict.fromkeys(["start_weights", "probability"], (np.float64, 1)),
+    "kind": (np.int8, 1),
+    "labels": (np.bool_, 2),
+    "choice": (np.int32, 2),
+    "interval": (np.float64, 2),
+    "reward": (np.float32, 2),
+}
+
 
 def is_graph(task: object) -> bool:
     """Whether a task is a graph or names a file of one, and not code."""
@@ -56,12 +68,7 @@ def _copy(graph: JointGraph) -> JointGraph:
 def _fault(graph: JointGraph) -> str | None:
     """What is wrong with the meaning of a graph whose indices are in range."""
     edges, sizes, rows = len(graph.successor), np.diff(graph.edge_start), np.diff(graph.row_start)
-    forms = dict.fromkeys(("starts", "successor"), (np.int32, 1))
-    forms |= dict.fromkeys(("row_start", "edge_start"), (np.int64, 1))
-    forms |= dict.fromkeys(("start_weights", "probability"), (np.float64, 1))
-    forms |= {"kind": (np.int8, 1), "labels": (np.bool_, 2), "choice": (np.int32, 2)}
-    forms |= {"interval": (np.float64, 2), "reward": (np.float32, 2)}
-    for name, (dtype, axes) in forms.items():
+    for name, (dtype, axes) in _FORMS.items():
         if (part := getattr(graph, name)) is not None and (part.dtype, part.ndim) != (dtype, axes):
             return f"its {name} must be {np.dtype(dtype)} with {axes} axes"
     taken = np.zeros(len(sizes), bool)

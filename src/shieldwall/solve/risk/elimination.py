@@ -10,9 +10,11 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shieldwall.kernels import Kernel, checkpoint, kernel
-from shieldwall.solve.risk.problem import Indices
+
+Indices = NDArray[np.uint32]
 
 # Fill-in is bounded by the room that is set aside for it: this many times the chain's entries.
 _FILL, _SPARE_ENTRIES = 4, 2**16

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from shieldwall.kernels import checkpoint, kernel
-from shieldwall.solve.risk.elimination import Factors, decimals, run
-from shieldwall.solve.risk.problem import EPSILON, Floats, Indices
+from shieldwall.solve.risk.elimination import Factors, Indices, decimals, run
+from shieldwall.solve.risk.problem import EPSILON, Floats
 from shieldwall.solve.risk.quotient import FLOOR, LOWER, UPPER, Quotient
 from shieldwall.timing import now
 
