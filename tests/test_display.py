@@ -113,3 +113,20 @@ def test_an_offered_flag_is_one_that_the_shield_reads(command):
     assert "Possible" not in said and "only for --shield probabilistic" in said
     said = command("certify", "chicken", "--bond", "0.1", "--shield=probabilistic")[2]
     assert "Possible options: --bound" in said
+
+
+def test_an_offered_name_in_a_file_is_a_task(tmp_path):
+    file = tmp_path / "mine.py"
+    file.write_text(
+        "import numpy as np\nfrom ferry import game, step\n"
+        "def labels(state): ...\nsize = 3\nboat = game()\ndef make(size=3): return game()"
+    )
+    for name in "np_", "stepp", "label", "sise", "baot", "mak":
+        offered, message = offer(sw.load_task, f"{file}:{name}")
+        assert sw.load_task(f"{file}:{offered}").game.agents and "are: boat, make." in message
+
+
+def test_a_risk_shows_its_bounds_in_full():
+    risk = sw.risk(odd_game(), formula="G !cart_over", maximal=True, horizon=3)
+    rows = Shown(risk).rows
+    assert ["upper", repr(risk.upper)] in rows and ["agents", f"{ODD}+truck"] in rows

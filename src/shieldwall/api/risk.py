@@ -59,9 +59,7 @@ def risk(
     others = {"--agent": named, "--opponent": opponent, "--set": parameters}
     flags = [flag for flag, given in others.items() if given]
     if flags and isinstance(task, str | Path) and is_drn(task):
-        raise InputError(
-            f"{flags[0]} does not apply to the risk of a DRN file."
-        )
+        raise InputError(f"{flags[0]} does not apply to the risk of a DRN file.")
     if not flags and not isinstance(task, Task) and names_graph(task):
         question = about_graph(task, formula, limits)
     else:

@@ -139,18 +139,49 @@ def _find(spec: str | JointGraph, limits: Limits) -> Any:
         raise InputError(f"Name the task in that file too, as in '{spec}:task'.")
     if not spec.rpartition(":")[0]:
         raise unknown("task", spec, BUILT_IN)
-    return find_object(spec)
+    return find_object(spec, _gives_task)
 
 
-def find_object(spec: str) -> Any:
-    """What "file.py:name" or "module:name" names. This runs the user's code."""
+def _gives_task(thing: Any) -> bool:
+    """As far as can be told without calling it."""
+    from shieldwall.game.game import Game
+
+    if not inspect.isfunction(thing):
+        return isinstance(thing, Task | Game) or (
+            inspect.isclass(thing) and issubclass(thing, Game)
+        )
+    returns = str(thing.__annotations__.get("return"))
+    return takes(thing, 0) or "Task" in returns or "Game" in returns
+
+
+def takes(function: Any, count: int) -> bool:
+    """Whether it can be called with so many arguments."""
+    try:
+        inspect.signature(function).bind(*range(count))
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def find_object(spec: str, suits: Callable[[Any], bool]) -> Any:
+    """What "file.py:name" or "module:name" names. This runs the user's code.
+
+    For a mistyped name it offers what `suits`, or failing that, the module's own functions.
+    """
     source, _, name = spec.rpartition(":")
     load = import_file if source.endswith(".py") else importlib.import_module
     with users_code(f"Loading {source!r}"):
         module = load(source)
     if not hasattr(module, name):
-        public = (key for key in vars(module) if not key.startswith("_"))
-        raise unknown(f"name in {source}:", name, public)
+        own = {
+            key: thing
+            for key, thing in vars(module).items()
+            if not key.startswith("_")
+            if not callable(thing) or getattr(thing, "__module__", None) == module.__name__
+        }
+        offered = [key for key, thing in own.items() if suits(thing)]
+        functions = [key for key, thing in own.items() if inspect.isfunction(thing)]
+        raise unknown(f"name in {source}:", name, offered or functions)
     return getattr(module, name)
 
 

@@ -12,9 +12,7 @@ from shieldwall.progress import show_progress
 
 @limit_flags
 def risk(
-    name: Annotated[
-        str, Argument(metavar="TASK|FILE", help="A task, a DRN file or a graph.")
-    ],
+    name: Annotated[str, Argument(metavar="TASK|FILE", help="A task, a DRN file or a graph.")],
     *,
     settings: Settings = None,
     agent: Annotated[

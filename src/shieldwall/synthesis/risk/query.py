@@ -1,8 +1,9 @@
 """The least or greatest risk in a graph, bounded from both sides."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from shieldwall.display import Table, Tabular
 from shieldwall.errors import InputError
 from shieldwall.game.joint_graph import JointGraph
 from shieldwall.graph.given import default_formula, open_graph
@@ -22,7 +23,7 @@ Question = tuple[JointGraph, tuple[str, ...], str, OpponentModel]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Risk:
+class Risk(Tabular):
     """The chance of violating a formula, from the worst start state.
 
     Attributes:
@@ -51,6 +52,18 @@ class Risk:
     confidence: float
     assumptions: tuple[str, ...]
     seconds: float
+
+    def _table(self) -> Table:
+        # The bounds are shown in full: rounded, they might no longer be bounds.
+        shown = {"lower": repr(self.lower), "upper": repr(self.upper)}
+        shown |= {"agents": "+".join(map(str, self.agents)), "confidence": str(self.confidence)}
+        rows = {
+            **asdict(self),
+            **shown,
+            "horizon": "all time" if self.horizon is None else self.horizon,
+        }
+        notes = rows.pop("assumptions")
+        return Table(list(rows.items()), notes=notes)
 
 
 def about_graph(given: str | Path | JointGraph, formula: str | None, limits: Limits) -> Question:

@@ -22,12 +22,14 @@ from shieldwall.spec.spec import Spec
 from shieldwall.synthesis.certificate import Certificate
 from shieldwall.synthesis.rules.backend import Attempt
 from shieldwall.synthesis.rules.tabulated import MaskFunction, Tabulated
-from shieldwall.tasks.registry import find_object
+from shieldwall.tasks.registry import find_object, takes
 
 
 def certify(spec: Spec) -> Certificate:
     game, given = spec.task.game, spec.request.masks
-    function = find_object(given) if isinstance(given, str) and ":" in given[1:] else given
+    function = given
+    if isinstance(given, str) and ":" in given[1:]:
+        function = find_object(given, lambda thing: takes(thing, 2))
     if not callable(function):
         raise InputError(
             f"The masks are {given!r:.80}. Give a function of (observation, agent), or name one as "
