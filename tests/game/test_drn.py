@@ -131,6 +131,8 @@ def test_quoted_labels_several_starts_and_one_reward_model(read):
         ("@nr_choices\n3", "@nr_choices\n4", 8, "cut off"),
         ("@nr_states\n2", "@nr_states\ntwo", 6, "whole number"),
         ("@nr_states\n2\n", "", 8, "@nr_states must come before"),
+        ("MDP", "DTMC", 11, "state 0 has several actions"),
+        ("dash", "dash [-1e300]", 15, "the reward -1e+300 is past"),
         ("MDP", "CTMC", 1, "must be MDP or DTMC"),
         ("MDP", "MDP\n@value_type: parametric", 2, "must be double or rational"),
         ("@parameters\n", "@parameters\np", 2, "parameters"),
@@ -143,6 +145,21 @@ def test_mistakes_are_named_with_their_line(read, old, new, line, message, block
     monkeypatch.setattr(drn_reader, "_BLOCK", block)
     with pytest.raises(InputError, match=f"model.drn, line {line}: .*{re.escape(message)}"):
         read(CLEAN.replace(old, new))
+
+
+@pytest.mark.parametrize("action", ["dash off [2]", "dash[2]", "[2]", "dash 0 : 1"])
+def test_what_is_dropped_from_an_actions_line_draws_a_warning(read, action):
+    text = CLEAN.replace("@reward_models\n", "@reward_models\ngain")
+    with pytest.warns(AmbiguityWarning, match="with the reward 0"):
+        read(text.replace("dash", action))
+    assert read(text.replace("dash", "dash[1] [2] // [3]")).team_reward.tolist() == [0, 2, 0]
+
+
+@pytest.mark.parametrize("share", ["0.000025", "[0.00002, 0.000025]"])
+def test_a_successor_on_many_lines_is_rounded_once(read, share):
+    graph = read(CLEAN.replace("1 : 0.25", f"1 : {share}\n" * 10_000))
+    ends = graph.probability if graph.interval is None else graph.interval
+    assert ends[1] == pytest.approx([0.2, 0.25] if "[" in share else 0.25, abs=1e-16, rel=0)
 
 
 def test_files_that_cannot_be_used(read, tmp_path):

@@ -23,6 +23,8 @@ KINDS = {"shieldwall_terminal": TERMINAL, "shieldwall_frontier": FRONTIER}
 _BLOCK = 2**20
 # The most text for the header or for one state, and what each edge adds to that for a whole file.
 _MOST_TEXT, _TEXT_PER_EDGE, _MOST_HEADER_LINES = 2**27, 256, 10**6
+# A graph's rewards are float32, and each is a state's plus an action's.
+_MOST_REWARD = 1e38
 
 SECTIONS = (
     "type",
@@ -47,12 +49,14 @@ class Reader:
         self.label_sets: dict[tuple[str, ...], int] = {}
         self.columns: dict[str, int] = {}
         self.reward_models: set[int] = set()
-        self.doubted = False
+        self.doubted = self.chain = self.names_rewards = False
         self.blocks: list[Block] = []
 
     def read(self, reserved_labels: bool) -> JointGraph:
         header = self._header()
         self.declared = self._count(header, "nr_states")
+        self.chain = header["type"][1][0].upper() == "DTMC"
+        self.names_rewards = "reward_models" in header and bool(header["reward_models"][1])
         if self.declared > self.limits.max_states:
             raise self._too_large(f"{self.limits.max_states:,} states", "--max-states")
         if "nr_choices" in header:
@@ -192,6 +196,13 @@ class Reader:
             raise self._mistake(lines, at, self._complaint(fault, lines.target[at], states, sums))
         sizes = [states] * 2 + [rows] * 2 + [edges] * 3
         block = Block._make(part[:size] for part, size in zip(block, sizes, strict=True))
+        if self.chain and widest > 1:
+            state = np.argmax(np.diff(block.row_end, prepend=self.rows) > 1)
+            raise self._error(
+                f"state {self.states + state} has several actions, and a DTMC's have one. If they "
+                "are choices, write '@type: MDP'.",
+                lines.number[lines.kind == STATE][state],
+            )
         exact = (block.low == block.high).all()
         self.blocks.append(block._replace(high=block.low) if exact else block)
         self.states, self.rows = self.states + states, self.rows + rows
@@ -234,26 +245,46 @@ class Reader:
         if not rewards:
             return 0.0, rest
         low, high = rewards[0]
+        if len(rewards) == 1 and abs(low) > _MOST_REWARD:
+            raise InputError(
+                f"the reward {low:g} is past {_MOST_REWARD:g}. Scale the rewards down."
+            )
         self.reward_models.add(len(rewards) if low == high else 0)  # graphs hold no such intervals
         return low, rest
+
+    def _doubt(self, text: str, reading: str) -> None:
+        if not self.doubted:
+            self.doubted = True
+            warnings.warn(
+                f"In {self.path}, {text.strip()[:60]!r} is read as Storm reads it, as {reading}",
+                AmbiguityWarning,
+                stacklevel=2,
+            )
 
     def _state(self, text: str) -> tuple[float, float]:
         reward, rest = self._reward(text)
         labels, doubtful = drn_values.labels(rest)
-        if doubtful and not self.doubted:
-            self.doubted = True
-            warnings.warn(
-                f"In {self.path}, {rest.strip()[:60]!r} is read as Storm reads it, as the labels "
-                f"{list(labels[:8])}. Part labels by spaces, and give a comment a line of its own.",
-                AmbiguityWarning,
-                stacklevel=2,
+        if doubtful:
+            self._doubt(
+                rest,
+                f"the labels {list(labels[:8])}. Part labels by spaces, and give a comment a line "
+                "of its own.",
             )
         for label in labels:
             self.columns.setdefault(label, len(self.columns))
         return reward, self.label_sets.setdefault(labels, len(self.label_sets))
 
     def _action(self, text: str) -> tuple[float, float]:
-        return self._reward("".join(text.split(maxsplit=1)[1:]))[0], 0
+        name, after = [*text.split(maxsplit=1), "", ""][:2]
+        reward, rest = self._reward(after)
+        joined = self.names_rewards and "[" in name and rest == after
+        if joined or re.search(r"[:\[]", rest.partition("//")[0]):
+            self._doubt(
+                text,
+                f"the action {name[:60]!r} with the reward {reward:g}. Write a name of one word, a "
+                "space and the rewards, and give each successor a line of its own.",
+            )
+        return reward, 0
 
     def _edge(self, text: str) -> tuple[float, float]:
         return drn_values.probability(text, self.placeholders)

@@ -54,6 +54,7 @@ def gather(
     fault, states, rows, edges, widest = FINE, 0, 0, 0, 0
     state_line = first_row = first_edge = at = 0
     head, least, most = -1, 0.0, 0.0  # the line that began the open row, and its sums
+    excess = np.empty((len(low), 2))
     for at in range(len(kinds) + 1):
         checkpoint()
         kind = kinds[at] if at < len(kinds) else STATE
@@ -65,11 +66,17 @@ def gather(
                 fault = NO_SUCH_STATE
                 break
             if first_edge <= place[target] < edges and successor[place[target]] == target:
-                low[place[target]] += below
-                high[place[target]] += above
+                # Kahan's sum: the solver allows for a few roundings, not one for each line.
+                edge = place[target]
+                below, above = below - excess[edge, 0], above - excess[edge, 1]
+                under, over = low[edge] + below, high[edge] + above
+                excess[edge, 0] = (under - low[edge]) - below
+                excess[edge, 1] = (over - high[edge]) - above
+                low[edge], high[edge] = under, max(under, over)
             elif above > 0:
                 place[target], successor[edges] = edges, target
                 low[edges], high[edges] = below, above
+                excess[edges, 0] = excess[edges, 1] = 0.0
                 edges += 1
             continue
         if kind == ACTION and head == state_line:
