@@ -358,3 +358,15 @@ def test_a_file_of_plain_python_works_with_the_commands(command, tmp_path):
     assert json.loads(command("graph", task, "--json")[1])["states"] == 16
     assert json.loads(command("certify", task, "--out", saved, "--json")[1])["certified"]
     assert json.loads(command("check", saved, "--task", task, "--json")[1])["valid"]
+
+
+def test_many_outcomes_with_one_successor_are_rounded_once():
+    game = sw.PythonGame(
+        agents={"walker": 1},
+        starts=[0],
+        step=lambda place, actions: [(1, 1, 2)] * 20_000 + [(20_000, 2, 0)],
+        labels=lambda place: {"bad": place == 1},
+        terminal=bool,
+    )
+    assert game.graph.probability == pytest.approx([0.5, 0.5], abs=2e-16, rel=0)
+    assert game.graph.reward.ravel().tolist() == [2, 0]

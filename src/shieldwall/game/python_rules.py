@@ -200,14 +200,18 @@ class Rules:
                 )
         shares = _shares([outcome[0] for outcome in listed])
         merged: dict[Hashable, Any] = {}
+        repeated: dict[Hashable, list[float]] = {}
         for share, (_, successor, given) in zip(shares, listed, strict=True):
             if share:
                 rewards = tuple([share * reward for reward in self._rewards(given)])
                 if (successor := self.known.admit(successor)) in merged:
                     before, earlier = merged[successor]
-                    share += before
+                    repeated.setdefault(successor, [before]).append(share)
                     rewards = tuple(a + b for a, b in zip(earlier, rewards, strict=True))
                 merged[successor] = share, rewards
+        # Risk bounds allow for a few roundings, not one for each outcome.
+        for successor, parts in repeated.items():
+            merged[successor] = math.fsum(parts), merged[successor][1]
         return merged
 
     def _successors(self, returned: Any) -> Outcomes:
