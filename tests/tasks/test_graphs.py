@@ -152,6 +152,32 @@ def test_other_files_are_refused(command):
         assert status == 2 and message in err
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"maximal": "min"}, "must be True for the greatest"),
+        ({"horizn": 3}, "Did you mean 'horizon'"),
+        ({"parameters": 3}, "must be a dict"),
+        ({"agent": 1.5}, "--agent does not apply"),
+    ],
+)
+def test_bad_options_of_a_risk_are_explained(options, message):
+    with pytest.raises(InputError, match=message):
+        sw.risk("ledge.drn", **options)
+
+
+def test_a_risk_says_which_it_is():
+    assert sw.risk("ledge.drn", maximal=np.True_).maximal is True
+    assert sw.risk("ledge.drn").maximal is False
+
+
+def test_what_cannot_be_loaded_is_explained():
+    Path("ledge.txt").write_text(LEDGE)
+    for given, message in ("ledge.txt", "holds DRN"), (None, "Give the path"):
+        with pytest.raises(InputError, match=message):
+            sw.load_graph(given)
+
+
 def test_limits_reach_the_reader():
     for call in sw.load_graph, sw.risk:
         with pytest.raises(LimitError, match="--max-states to read it"):

@@ -1,10 +1,12 @@
 """The least or greatest risk of a task or of a graph, bounded from both sides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from shieldwall.errors import InputError
+import numpy as np
+
+from shieldwall.errors import InputError, unknown
 from shieldwall.game.joint_graph import JointGraph
 from shieldwall.graph.drn import is_drn
 from shieldwall.limits import Limits
@@ -15,7 +17,8 @@ from shieldwall.spec.task import Task
 from shieldwall.synthesis.risk.query import Risk, about_graph, about_task, bound_risk
 from shieldwall.tasks.registry import names_graph, open_task
 
-_OPTIONS = ("agent", "opponent", "formula", "horizon", "maximal", "gap", "time_limit", "ending")
+_FILE_OPTIONS = ("formula", "horizon", "maximal", "gap", "time_limit", "ending")
+_OPTIONS = ("agent", "opponent", *_FILE_OPTIONS)
 
 
 def risk(
@@ -49,16 +52,24 @@ def risk(
         keywords: Limits such as `max_states`, and the task's parameters.
     """
     check_stopping(gap, time_limit)
+    if not isinstance(maximal, bool | np.bool_):
+        raise InputError(
+            f"maximal is {maximal!r}; it must be True for the greatest risk, or else False."
+        )
+    if not isinstance(parameters, Mapping | None):
+        raise InputError(f"parameters must be a dict of names to values, not {parameters!r}.")
     horizon, limits = None if horizon is None else steps_of(horizon), Limits.from_keywords(keywords)
     parameters = {
         **(parameters or {}),
         **{k: v for k, v in keywords.items() if k not in vars(limits)},
     }
     late: dict[str, Any] = {} if ending is None else {"ending": ending}
-    named = [] if agent is None else [agent] if isinstance(agent, str | int) else list(agent)
+    named = [] if agent is None else list(agent) if _is_several(agent) else [agent]
     others = {"--agent": named, "--opponent": opponent, "--set": parameters}
     flags = [flag for flag, given in others.items() if given]
     if flags and isinstance(task, str | Path) and is_drn(task):
+        for name in sorted(keywords.keys() - vars(limits).keys()):
+            raise unknown("option", name, [*_FILE_OPTIONS, *vars(limits)])
         raise InputError(f"{flags[0]} does not apply to the risk of a DRN file.")
     if not flags and not isinstance(task, Task) and names_graph(task):
         question = about_graph(task, formula, limits)
@@ -72,4 +83,8 @@ def risk(
         options = {"agent": team, "opponent": opponent, "formula": formula, **vars(limits)}
         request = Request.from_keywords({"shield": "probabilistic", **options})
         question = about_task(Spec(opened, with_opponent(opened, request)))
-    return bound_risk(*question, limits, horizon, maximal, gap, time_limit, **late)
+    return bound_risk(*question, limits, horizon, bool(maximal), gap, time_limit, **late)
+
+
+def _is_several(agent: object) -> bool:
+    return isinstance(agent, Iterable) and not isinstance(agent, str)

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import lzma
+import os
 import re
 import tarfile
 import tempfile
@@ -52,12 +53,26 @@ def read_drn(
         return Reader(file, path, limits).read(reserved_labels)
 
 
-def check_drn_output(path: str | Path) -> None:
-    def recognise(_: Path) -> object:
-        with _opened(path) as file:
-            return re.match(rf"(?:\s|//.*+)*+@(?:{'|'.join(SECTIONS)})\b", file.read(2**22))
+def refuse_misnamed(path: str | Path) -> None:
+    """Says so, if a file of another name holds DRN."""
+    try:
+        misnamed = os.path.isfile(path) and _holds_drn(path)  # noqa: PTH113
+    except InputError:
+        return
+    if misnamed:
+        raise InputError(
+            f"{str(path)!r} holds DRN, which is read only from a name that ends in .drn, .drn.gz "
+            "or .drn.xz. Rename it."
+        ) from None
 
-    check_output(path, "DRN", recognise)
+
+def check_drn_output(path: str | Path) -> None:
+    check_output(path, "DRN", lambda _: _holds_drn(path))
+
+
+def _holds_drn(path: str | Path) -> bool:
+    with _opened(path) as file:
+        return bool(re.match(rf"(?:\s|//.*+)*+@(?:{'|'.join(SECTIONS)})\b", file.read(2**22)))
 
 
 def write_drn(graph: JointGraph, path: str | Path) -> None:

@@ -1,6 +1,7 @@
 """Saving and loading joint graphs."""
 
 from dataclasses import fields
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -48,12 +49,18 @@ def load_graph(path: str | Path, **limits: int) -> JointGraph:
 
     The result serves as a task. `limits` are `max_states` and `max_edges`, for a larger DRN file.
     """
+    if not isinstance(path, str | PathLike):
+        raise InputError(f"Give the path of a saved graph or a DRN file, not {path!r:.60}.")
     for name in limits.keys() - {"max_states", "max_edges"}:
         raise unknown("limit", name, ["max_states", "max_edges"])
     if drn.is_drn(path):
         return drn.read_drn(path, limits=Limits.from_keywords(limits))
     drn.refuse_model_source(path)
-    header, arrays = read_archive(path, "graph", FORMAT_VERSION)
+    try:
+        header, arrays = read_archive(path, "graph", FORMAT_VERSION)
+    except InputError:
+        drn.refuse_misnamed(path)
+        raise
     try:
         parts = {k: tuple(v) if isinstance(v, list) else v for k, v in header["graph"].items()}
         given: dict[str, Any] = parts | arrays

@@ -58,7 +58,7 @@ def risk(
         **vars(limits),
     )
     if as_json:
-        print_json({**asdict(result), "maximal": maximal})
+        print_json(asdict(result))
     else:
         within = "ever" if horizon is None else f"within {horizon:,} steps"
         print(

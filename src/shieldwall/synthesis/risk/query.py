@@ -34,6 +34,7 @@ class Risk(Tabular):
         agents: Who minimises or maximises the risk, acting as one.
         opponent: How the other agents play, or None if there are none.
         formula: What is not to be violated.
+        maximal: Whether this is the greatest risk, not the least.
         horizon: The steps covered, or None for all time.
         confidence: 1, unless the opponent is learned. `upper` then holds with this chance over the
             data, and `lower` bounds only what those data can certify.
@@ -48,6 +49,7 @@ class Risk(Tabular):
     agents: tuple[str, ...]
     opponent: str | None
     formula: str
+    maximal: bool
     horizon: int | None
     confidence: float
     assumptions: tuple[str, ...]
@@ -123,6 +125,7 @@ def bound_risk(
         agents=focal,
         opponent=model.name if len(focal) < len(graph.agents) else None,
         formula=formula,
+        maximal=maximal,
         horizon=horizon,
         confidence=model.confidence,
         assumptions=stated_assumptions(graph, focal, model, horizon),
