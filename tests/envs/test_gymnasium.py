@@ -92,6 +92,24 @@ def test_the_environments_own_masks_count_too(firm):
     assert env.action_masks().tolist() == [True, True, False, False]
 
 
+def test_masks_in_several_places_all_count(firm):
+    class Everywhere(gymnasium.Wrapper):
+        observation_space = gymnasium.spaces.Dict(
+            observation=gymnasium.spaces.Discrete(16), action_mask=gymnasium.spaces.MultiBinary(4)
+        )
+
+        def action_masks(self):
+            return np.arange(4) != UP
+
+        def reset(self, **given):
+            seen = {"observation": self.env.reset(**given)[0], "action_mask": np.arange(4) != LEFT}
+            return seen, {"action_mask": np.arange(4) != DOWN}
+
+    env = shielded(Everywhere(lake()), firm)
+    env.reset()
+    assert env.action_masks().tolist() == [False, False, True, False]
+
+
 def test_vector_environments_can_hold_it(firm):
     envs = gymnasium.vector.SyncVectorEnv([lambda: shielded(lake(), firm)] * 3)
     envs.reset(seed=0)
@@ -124,6 +142,8 @@ def test_bad_input_is_explained(firm):
         sw.check_model(lake(), ferry.game(), project=project, labels=labels)
     with pytest.raises(sw.InputError, match=r"Discrete\(4\) in the model"):
         shielded(gymnasium.make("CartPole-v1"), firm)
+    with pytest.raises(sw.InputError, match="such as gymnasium"):
+        shielded("FrozenLake-v1", firm)
     with pytest.raises(sw.InputError, match="must be a function"):
         sw.shield_env(lake(), firm, project=3, labels=labels)
     with pytest.raises(sw.InputError, match="each environment before"):

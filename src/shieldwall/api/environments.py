@@ -179,6 +179,7 @@ def shield_env(
                 "of a saved shield."
             )
         saved = certified_shield(shield)
+    _require_made(env)
     hooks: dict[str, Any] = {"project": project, "labels": labels, "observe": observe}
     wrapper = ShieldedGymEnv if isinstance(env, gymnasium.Env) else ShieldedEnv
     return wrapper(env, saved, **hooks, mask=mask, on_forbidden=on_forbidden)
@@ -218,6 +219,7 @@ def check_model(
 
     require_whole("steps", steps, 1)
     require_whole("seed", seed, 0, 2**128)
+    _require_made(env)
     game = open_task(model, {}).game
     if isinstance(env, gymnasium.Env):
         env, project, labels = (
@@ -230,3 +232,8 @@ def check_model(
         result = Comparison(env, follower, project, labels, observe).run(steps, seed)
     print(result)
     return result
+
+
+def _require_made(env: object) -> None:
+    if isinstance(env, str) or (isinstance(env, type) and issubclass(env, gymnasium.Env)):
+        raise InputError(f"Give an environment, such as gymnasium.make returns, not {env!r}.")

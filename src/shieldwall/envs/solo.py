@@ -13,7 +13,7 @@ from shieldwall.envs.masked import StepResult
 from shieldwall.envs.single_agent import SingleAgentEnv
 from shieldwall.envs.wrapper import ShieldedEnv
 from shieldwall.errors import InputError
-from shieldwall.game.outside import Infos
+from shieldwall.game.outside import Infos, narrowed
 from shieldwall.runtime.saved import SavedShield
 
 
@@ -58,7 +58,7 @@ class SoloEnv(ParallelEnv):
 
     def _infos(self, info: dict[str, Any]) -> Infos:
         if callable(self._own_masks) and self.agents:
-            info = {**info, "action_mask": self._own_masks()}
+            info = {**info, "action_mask": narrowed(self._own_masks(), info.get("action_mask"))}
         return {self._agent: info}
 
 

@@ -25,7 +25,16 @@ def split_mask(observation: Any, info: Mapping[str, Any]) -> tuple[Any, np.ndarr
         return observation, info.get("action_mask")
     rest = {key: part for key, part in observation.items() if key != "action_mask"}
     seen = rest["observation"] if list(rest) == ["observation"] else rest
-    return seen, observation["action_mask"]
+    return seen, narrowed(observation["action_mask"], info.get("action_mask"))
+
+
+def narrowed(mask: Any, other: Any) -> Any:
+    """What both allow, where an environment gives its mask in two places."""
+    if other is None or other is mask:
+        return mask
+    if np.shape(mask) != np.shape(other):
+        raise InputError(f"The environment gave two masks of unlike shapes: {mask!r}, {other!r}.")
+    return np.asarray(mask) * np.asarray(other, bool)
 
 
 def without_mask(space: spaces.Space[Any]) -> spaces.Space[Any]:
