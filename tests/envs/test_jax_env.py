@@ -167,6 +167,23 @@ def test_a_reset_state_is_taken_just_where_the_guarantee_holds(options, covered)
     assert restarts(sw.jax_env(slope(), formula="G !bad", **options), by_name) == covered
 
 
+@pytest.mark.parametrize(
+    ("formula", "covered"), [("!door W key", {0}), ("G(key -> X !door) & G true", {0, 1, 2, 3})]
+)
+def test_a_reset_state_does_not_skip_what_the_formula_relied_on(formula, covered):
+    """The key lies on the way to the door, so from the start no action need be forbidden."""
+    game = sw.PythonGame(
+        agents={"walker": 2},
+        starts=[0],
+        step=lambda place, actions: [(1, min(place + actions[0], 3), 0)],
+        labels=lambda place: {"key": place == 1, "door": place == 3},
+    )
+    env = sw.jax_env(game, formula=formula, profile={"walker": "true"})
+    assert restarts(env, by_name) == covered
+    with pytest.raises(sw.InputError, match="Give the key, then the state"):
+        env.step(jax.random.key(0), {}, {"walker": 0})
+
+
 def test_a_reset_state_cannot_pass_for_a_start_by_looking_like_one():
     """Past the doors, the walker sees just what it sees at a start."""
     honest = own_games.secret_game(length=1)._rules

@@ -14,6 +14,8 @@ from shieldwall.errors import InputError, ShieldError, unknown
 from shieldwall.game.draw import draw_actions
 from shieldwall.game.game import flatten
 from shieldwall.game.sampling import start_states
+from shieldwall.logic.formula import Formula, Op
+from shieldwall.logic.syntax import parse
 from shieldwall.play.episode import Episode, ShieldedGame, require_sound
 from shieldwall.play.shield import JAX
 from shieldwall.runtime.lookup import Lookup
@@ -103,6 +105,7 @@ class JaxEnv:
         that state of the game, with the time and the shield's memory afresh. If the shield
         guarantees nothing from there, it begins as after `reset`, and `check` raises.
         """
+        _require_state(state)
         if reset_state is None and isinstance(_unwrapped(next_profile), EnvState):
             reset_state, next_profile = next_profile, None
         start = None
@@ -118,6 +121,7 @@ class JaxEnv:
         replaced. The infos are arrays [agents]: `violation`, `intervention`, `action` (the one
         executed) and `truncated` (done only for lack of time).
         """
+        _require_state(state)
         return self._in_order(*self._step_env(key, state, self._read(actions)))
 
     @full_precision()
@@ -244,11 +248,21 @@ class JaxEnv:
     def _covers(self, state: Any) -> Array:
         """Whether the shield can be trusted to fail if it gives no guarantee from `state`."""
         game, vector = self._env.game, flatten(state)
-        if self._env.shield.layout.resumes:
+        if self._resumes:
             low, high = game.field_bounds
             return ((vector >= low) & (vector <= high)).all()
         listed, possible = JAX.find(self._starts, vector) >= 0, game.possible_start(state)
         return listed if possible is None else listed | possible
+
+    @cached_property
+    def _resumes(self) -> bool:
+        """Obligations imply the formula only from the starts. Begun afresh elsewhere, `G ...` asks
+        no more than it did in passing; another formula may, as `!door W key` does past the key.
+        """
+        layout, monitor = self._env.shield.layout, self._env.monitor
+        if layout.central or not layout.certain or monitor.states == 1:
+            return layout.resumes
+        return layout.resumes and parse(monitor.formula, monitor.labels).fold(_holds_from_any_step)
 
     @cached_property
     def _starts(self) -> Lookup:
@@ -294,11 +308,25 @@ class JaxEnv:
         return jnp.stack(proposed), jnp.stack(rows)
 
 
+def _holds_from_any_step(node: Formula, operands: list[bool]) -> bool:
+    if node.op is Op.ALWAYS:
+        return node.last is None
+    return node.op is Op.AND and all(operands)
+
+
 def _unwrapped(state: Any) -> Any:
     """JaxMARL's wrappers keep the state inside theirs, and pass on calls that they lack."""
     while hasattr(state, "env_state"):
         state = state.env_state
     return state
+
+
+def _require_state(state: object) -> None:
+    if not isinstance(state, EnvState):
+        raise InputError(
+            f"The state is a {type(state).__name__}. Give the key, then the state that reset or "
+            "step returned, then the actions."
+        )
 
 
 def _either(condition: Array, chosen: Any, other: Any) -> Any:
