@@ -50,7 +50,7 @@ def test_gymnasium_accepts_it_and_makes_it_again_with_its_shield(options):
     env = shielded(lake(True), certified(True, **options))
     check_env(env, skip_render_check=True)
     assert type(env.spec.make()) is type(env)
-    assert env.observation_space.shape == ((16 + 2,) if options else ())
+    assert env.observation_space.shape == ((16 + 3,) if options else ())
 
 
 def test_a_forbidden_action_is_replaced_or_refused(firm, tmp_path):
