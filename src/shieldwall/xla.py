@@ -1,12 +1,15 @@
 """All that is asked of XLA beyond JAX's public interface, each with a way to do without it."""
 
+import gc
 import inspect
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, wraps
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +67,37 @@ def constants_compiled_in() -> AbstractContextManager[Any]:
     """Newer versions of JAX make arguments of all but tiny constants, and each slows a call."""
     setting = getattr(sys.modules.get("jax._src.config"), "embedded_constants_max_bytes", None)
     return setting(-1) if callable(setting) else nullcontext()
+
+
+def forget_copies(among: Iterable[Any] | None = None) -> bool:
+    """Has JAX read numpy's arrays anew, and tells whether it had copies of any.
+
+    It copies each array once, in the 32-bit or 64-bit mode of that moment, and uses the copy while
+    any trace holds it, even if the array is edited. `jax.clear_caches` does not help, so the cache
+    is told that these constants of a trace are gone, or else all: finding them takes some 10 ms.
+    """
+    if (found := _copy_cache()) is None:
+        return False
+    evict, kind = found
+    near = gc.get_referrers(evict) if among is None else chain(*map(weakref.getweakrefs, among))
+    theirs = (each for each in near if type(each) is weakref.ref and each.__callback__ is evict)
+    entries = {id(entry): entry for entry in theirs if type(entry()) is kind}
+    for entry in entries.values():
+        evict(entry)
+    return bool(entries)
+
+
+@cache
+def _copy_cache() -> tuple[Callable[[Any], Any], type] | None:
+    """The callback of its weak references and the type of a copy, if this version has the cache."""
+    probe = np.zeros(2, np.int64)
+    traced = jax.make_jaxpr(lambda: jax.numpy.asarray(probe))()
+    shared = [entry.__callback__ for entry in weakref.getweakrefs(probe)]
+    for kept in traced.consts:
+        for entry in weakref.getweakrefs(kept):
+            if entry.__callback__ is not None and entry.__callback__ in shared:
+                return entry.__callback__, type(kept)
+    return None
 
 
 def generator() -> str:

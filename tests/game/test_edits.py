@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import shieldwall as sw
+from shieldwall import xla
 from shieldwall.experiments.identity import task_identity
 from shieldwall.game.identity import game_identity
 from shieldwall.graph import shared as graph_cache
@@ -94,6 +95,24 @@ def test_every_edit_takes_effect(make, way, tmp_path):
         env = sw.parallel_env(game, **SAFE)
         env.reset(seed=0)
         assert sum(env.step({"walker": 1})[1]["walker"] for _ in range(CELLS)) == hole - 1
+
+
+@pytest.mark.parametrize("inner", [lambda rule: rule, jax.jit], ids=["plain", "jit"])
+def test_an_edit_of_a_table_that_jax_has_copied_takes_effect(inner, monkeypatch):
+    table = np.array([4, 0])
+    read = inner(lambda: jnp.asarray(table)[0])
+    monkeypatch.setattr(jax, "clear_caches", getattr(read, "clear_cache", lambda: None))
+    held = jax.make_jaxpr(lambda: jnp.asarray(table))()
+    game = Path(lambda _: read())
+    for hole, each in (4, game), (3, game), (2, Path(lambda _: read())):
+        table[0] = hole
+        assert sw.certify(each, **SAFE).best_return == hole - 1
+    assert held
+
+
+def test_a_version_of_jax_that_keeps_no_copies_needs_no_help(monkeypatch):
+    monkeypatch.setattr(xla, "_copy_cache", lambda: None)
+    assert not xla.forget_copies() and sw.certify(Path(lambda _: 2), **SAFE).best_return == 1
 
 
 def test_the_identity_follows_the_rules_and_nothing_else():

@@ -23,6 +23,7 @@ from shieldwall.game.identity import (
     traced_identity,
 )
 from shieldwall.game.listed import ListedGame
+from shieldwall.xla import forget_copies
 
 Policies = Mapping[str, Callable[[Any, int], Any]]
 
@@ -35,6 +36,8 @@ def current(game: Game[Any], opponents: Policies | None = None) -> Game[Any]:
     """`game`, frozen; or a copy of it, if what is kept for it no longer follows from its rules."""
     game.check_declarations()
     listed = isinstance(game, ListedGame)
+    if opponents or not listed:
+        forget_copies()
     if game not in _stamps and not listed:
         game.forget_derived()
     game.freeze()
