@@ -60,6 +60,7 @@ _LEXEME = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _NO_ARITHMETIC = "formulas have no arithmetic; give the game a quantity for the result"
+_NO_LISTS = "each number needs a comparison of its own, as in x == 0 | x == 1"
 _STRAYS = {
     '"': "this quote is never closed",
     "[": "this '[' is never closed",
@@ -184,6 +185,7 @@ def _syntax_error(text: str, index: int, problem: str) -> FormulaError:
 
 def _lexemes(text: str) -> Iterator[re.Match[str]]:
     """All but the comments. What is no lexeme is refused."""
+    earlier: re.Match[str] | None = None
     before: re.Match[str] | None = None
     for match in _LEXEME.finditer(text):
         index, stray = match.start(), match["stray"]
@@ -198,7 +200,13 @@ def _lexemes(text: str) -> Iterator[re.Match[str]]:
         for sign, other in ((before, match), (match, before)) if before else ():
             if sign[0] in ("+", "*", "^") and other["chain"]:
                 raise _syntax_error(text, sign.start(), _NO_ARITHMETIC)
-        yield (before := match)
+        # Likewise x == 0 | 1, where 1 is "true".
+        if earlier and before and _SPELLINGS.get(before[0], ("",))[0] in ("_OR", "_AND", "_XOR"):
+            for digit, other in (earlier, match), (match, earlier):
+                if digit[0] in ("0", "1") and other["chain"]:
+                    raise _syntax_error(text, digit.start(), _NO_LISTS)
+        earlier, before = before, match
+        yield match
 
 
 def _comparisons(match: re.Match[str], labels: Collection[str] | None) -> Formula:
