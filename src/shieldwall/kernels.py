@@ -148,8 +148,9 @@ _NUMPY.full = lambda *given: np.full(*given).data
 
 
 def _as_python(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return value if value.dtype == object else value.data
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        # A memoryview cannot index a type that spells out its byte order, even the machine's own.
+        return (value.view(value.dtype.type) if value.dtype.isnative else value).data
     return value.item() if isinstance(value, np.generic) else value
 
 

@@ -109,6 +109,11 @@ def test_compiling_is_left_out_of_the_reported_time(counting):
     assert compiled(np.array([0]), 1) == 1 and timing._compile_seconds > before
 
 
+def test_a_type_may_spell_out_the_machines_byte_order(counting):
+    tally = np.zeros(1, np.dtype(int).newbyteorder(sys.byteorder))
+    assert counting().interpreted(tally, 2) == tally[0] == 2
+
+
 def test_a_large_call_is_compiled_at_once(counting):
     count = counting()
     assert count(np.zeros(kernels.MOST_INTERPRETED + 1, np.int8), 1) == 1
