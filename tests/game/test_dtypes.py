@@ -153,6 +153,7 @@ def test_large_weights_keep_their_odds(weights):
     [
         lambda state: np.array([5 * 10**9 + 1, 1, 1]),
         lambda state: jnp.asarray(np.full((4, 3), 2**32 + 1))[state],
+        lambda state, kept=np.full((4, 3), 2**32 + 1): jnp.asarray(kept)[state],  # noqa: B008
         lambda state: jnp.full(3, 3 * 10**9, jnp.uint32),
         lambda state: jnp.array([1, 1, 2]) - state // 3 * jnp.array([2, 0, 0]),
         lambda state: jnp.zeros(3, int),

@@ -171,6 +171,42 @@ def test_wrong_quantities_are_refused(make, quantities, message):
         sw.certify(make(quantities), formula="G(left <= 2)")
 
 
+WIDE = np.array([0, 1, 2, 3, 2**32])
+
+
+@pytest.mark.parametrize(
+    "left",
+    [
+        lambda state: jnp.asarray(WIDE)[state[0]],
+        jax.jit(lambda state: jnp.take(WIDE, state[0])),
+        lambda state: state[0] * WIDE[-1],
+        lambda state: [WIDE[-1]],
+    ],
+    ids=["table", "jit", "factor", "list"],
+)
+def test_numbers_that_jax_would_cut_are_refused(left):
+    with pytest.raises(sw.InputError, match="4,294,967,296, which JAX would cut"):
+        sw.certify(jax_tanks(lambda state: {"left": left(state)}), formula="G(left <= 3)")
+
+
+def test_each_entry_of_a_list_keeps_its_type():
+    def mixed(state):
+        large = jnp.asarray(WIDE // 2, jnp.uint32)[4]
+        return {("a", "b", "c", "d"): [large, (-state).astype(jnp.int8), 300]}
+
+    assert explore(jax_tanks(mixed)).quantities_in(0) == {"a": 2**31, "b": -1, "c": -1, "d": 300}
+    with pytest.raises(sw.InputError, match="'b' is of type bool"):
+        explore(jax_tanks(lambda state: {("a", "b"): [state[0], state[0] > 1]}))
+
+
+def test_a_misnamed_rule_and_a_bare_quantity_are_pointed_out():
+    misnamed = type("Odd", (Tanks,), {"label": sw.Game.label, "labels": Tanks.label})()
+    with pytest.raises(sw.InputError, match="the rule is 'label'"):
+        sw.certify(misnamed, formula="G !full")
+    with pytest.raises(sw.InputError, match="'left' is a quantity"):
+        sw.risk(python_tanks().graph, formula="G left")
+
+
 def test_a_python_games_quantities_are_checked_in_every_state():
     counter = itertools.count()
     for changes, message in [

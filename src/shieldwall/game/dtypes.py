@@ -14,7 +14,7 @@ from jax.extend.core import Literal, jaxprs_in_params
 from jaxtyping import Array, Int
 
 from shieldwall.errors import InputError
-from shieldwall.xla import full_precision
+from shieldwall.xla import forget_copies, full_precision
 
 BAD_STEP = (
     "A step of the game gave a reward that is not a number, or its chance_weights were negative, "
@@ -29,9 +29,12 @@ _RESULTS = {
 }
 _DICTS = ("label", "quantities")
 RULES = frozenset({*_RESULTS, *_DICTS, "step", "chance_weights", "sample_chance", "sample_start"})
+_ENDS = (-(2**63), 2**63 - 1, 2**64 - 1)
 
 _uncast = ContextVar("uncast", default=False)
 written = ContextVar("written", default=False)
+# JAX traces inner jits anew for each value of this.
+_second_trace = jax.make_user_context(False)
 
 
 def is_ours(thing: Any) -> bool:
@@ -220,7 +223,7 @@ def whole_weights(what: str, count: int, rule: Callable[..., Any], *given: Any) 
     if known:
         _require_narrow(what, weights)
     if not jax.enable_x64.value and (not known or weights.dtype.itemsize < 8):
-        for part in _wide_constants(rule, given):
+        for part in wide_constants(rule, *given):
             _require_narrow(what, part)
     if known:
         return jnp.asarray(weights.astype(np.int32))
@@ -234,16 +237,32 @@ def _require_narrow(what: str, numbers: Any) -> None:
             raise InputError(f"{what} hold {number:,}. Each must be below 2^31: scale them down.")
 
 
-def _wide_constants(rule: Callable[..., Any], given: tuple[Any, ...]) -> list[np.ndarray]:
-    """The int64 tables of a rule, which JAX cuts to 32 bits without a word in its usual mode."""
+def wide_constants(rule: Callable[..., Any], *given: Any) -> list[np.ndarray]:
+    """A rule's 64-bit integers, which JAX cuts to 32 bits without a word in its usual mode."""
     found: list[Any] = []
     with suppress(Exception), jax.enable_x64(True):  # not all rules trace in this mode
-        traced = jax.make_jaxpr(lambda: rule(*given))()
-        atoms = [atom for step in _equations(traced.jaxpr) for atom in step.invars]
-        found = [*traced.consts, *(atom.val for atom in atoms if isinstance(atom, Literal))]
+        # The first trace may get copies that are cut already. No later one may get these.
+        if forget_copies(found := _constants(rule, given)):
+            with _second_trace(True):
+                forget_copies(found := _constants(rule, given))
     known = (part for part in found if not isinstance(part, jax.core.Tracer))
-    tables = (part for part in known if getattr(part, "dtype", None) in (np.int64, np.uint64))
-    return [np.asarray(table) for table in tables if np.ndim(table)]
+    wide = (part for part in known if getattr(part, "dtype", None) in (np.int64, np.uint64))
+    return list(map(np.asarray, wide))
+
+
+def _constants(rule: Callable[..., Any], given: tuple[Any, ...]) -> list[Any]:
+    traced = jax.make_jaxpr(lambda: rule(*given))()
+    equations = list(_equations(traced.jaxpr))
+    inner = [part for step in equations for part in step.params.values()]
+    found = [each for part in (traced, *inner) for each in getattr(part, "consts", ())]
+    # Single numbers inside JAX's own functions follow the mode, as does the end of a range.
+    found += [table for table in _literals(equations) if np.ndim(table)]
+    outer = _literals(traced.jaxpr.eqns)
+    return found + [number for number in outer if not np.ndim(number) and number not in _ENDS]
+
+
+def _literals(equations: list[Any]) -> list[Any]:
+    return [atom.val for step in equations for atom in step.invars if isinstance(atom, Literal)]
 
 
 def start_weights(given: Any) -> np.ndarray:

@@ -19,7 +19,7 @@ from shieldwall.game import dtypes
 from shieldwall.game.draw import draw_between, draw_weighted, thresholds
 from shieldwall.game.dtypes import flatten as flatten
 from shieldwall.game.dtypes import whole_fields as whole_fields
-from shieldwall.game.quantities import compare, measured
+from shieldwall.game.quantities import compare, measured, require_narrow_constants
 from shieldwall.limits import MAX_ACTIONS
 from shieldwall.logic.comparison import Comparison, covers, require_apart, require_comparison
 from shieldwall.logic.ending import ENDED
@@ -198,6 +198,8 @@ class Game(ABC, Generic[State]):
         for name in ("agents", "action_counts", "max_steps"):
             if not hasattr(self, name):
                 raise InputError(f"The game must have the attribute {name!r}.")
+        if callable(getattr(self, "labels", None)) and not self.overrides_rule("label"):
+            raise InputError("The game has a method 'labels', but the rule is 'label'. Rename it.")
         named = all(isinstance(agent, str) or type(agent) is int for agent in self.agents)
         if not named or len(set(map(str, self.agents))) < len(set(self.agents)):
             raise InputError(
@@ -307,6 +309,7 @@ class Game(ABC, Generic[State]):
         if self.has_quantities():
             with users_code("Tracing the game's quantities"), dtypes.game_mode(self):
                 jax.eval_shape(collect, jax.ShapeDtypeStruct(self.field_bounds[0].shape, jnp.int32))
+                require_narrow_constants(self)
             for name in (name for name, count in Counter(names).items() if count > 1):
                 raise InputError(f"Two quantities are called {name!r}.")
             require_apart(self.label_names, names)

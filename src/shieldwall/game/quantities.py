@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from shieldwall.errors import InputError, users_code
-from shieldwall.game.dtypes import game_mode
+from shieldwall.game.dtypes import game_mode, uncast, wide_constants
 from shieldwall.logic.comparison import TESTS, Comparison, not_whole
 from shieldwall.timing import compiling
 from shieldwall.xla import on_cpu
@@ -25,21 +25,43 @@ def measured(game: Any, state: Any) -> dict[tuple[str, ...], Array]:
             "The game's quantities must give a dict from names to integers, not "
             f"{type(returned).__name__}. If it is a helper of your own, rename it."
         )
-    found = {}
+    found: dict[tuple[str, ...], Array] = {}
     for key, given in returned.items():
         names = key if isinstance(key, tuple) else (key,)
         if not all(isinstance(name, str) for name in names):
             raise InputError(f"A quantity's name must be text, not {key!r}.")
-        traced = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(given))
-        values = jnp.asarray(given) if traced else np.asarray(given)
-        if values.dtype.kind not in "iu":
-            raise not_whole(", ".join(names), f"of type {values.dtype}")
-        if values.size != len(names):
-            raise InputError(f"The quantities {key!r} got values of shape {values.shape}.")
-        if not traced and (values.astype(jnp.result_type(values)) != values).any():
-            raise InputError(f"The quantity {key!r} is {given}, which JAX would cut to 32 bits.")
-        found[names] = jnp.ravel(jnp.asarray(values))
+        # One array of a list's entries would have one type, and wrap those that do not fit it.
+        entries = jax.tree.leaves(given, lambda part: not isinstance(part, list | tuple))
+        arrays = [each if isinstance(each, jax.Array) else np.asarray(each) for each in entries]
+        if (size := sum(values.size for values in arrays)) != len(names):
+            raise InputError(f"The quantities {key!r} got {size} values, and need {len(names)}.")
+        for values in arrays:
+            own, names = names[: values.size], names[values.size :]
+            if values.dtype.kind not in "iu":
+                raise not_whole(", ".join(own), f"of type {values.dtype}")
+            if isinstance(values, np.ndarray):
+                _require_uncut(f"The quantity {', '.join(own)!r} is", values)
+            if own in found:
+                raise InputError(f"Two quantities are called {own[0]!r}.")
+            found |= {own: jnp.ravel(jnp.asarray(values))} if own else {}
     return found
+
+
+def require_narrow_constants(game: Any) -> None:
+    """Refuses numpy's numbers that reach the game's quantities only once JAX has cut them."""
+    with uncast(game):
+        if not jax.enable_x64.value:
+            state = jax.tree.map(jnp.asarray, game.unflatten(game.field_bounds[0]))
+            for values in wide_constants(game.quantities, state):
+                _require_uncut("The game's quantities use", values)
+
+
+def _require_uncut(what: str, values: np.ndarray) -> None:
+    for number in values[values.astype(jnp.result_type(values)) != values][:1].tolist():
+        raise InputError(
+            f"{what} {number:,}, which JAX would cut to 32 bits. Count in larger units, or turn "
+            "on jax_enable_x64."
+        )
 
 
 def compare(game: Any, state: Any, comparisons: list[Comparison]) -> Bool[Array, " comparisons"]:

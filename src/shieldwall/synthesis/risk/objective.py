@@ -40,9 +40,8 @@ def objective_of(
                 f"not {flags.dtype} of shape {flags.shape}."
             )
         return Objective(flags.astype(np.int32), np.array([[0, REJECT]], np.int32), None)
-    monitor = Monitor.from_formula(
-        unsafe, labels=graph.label_names, max_states=limits.max_monitor_states
-    )
+    labels, quantities, most = graph.label_names, graph.quantity_names, limits.max_monitor_states
+    monitor = Monitor.from_formula(unsafe, labels=labels, quantities=quantities, max_states=most)
     letter, (transitions,) = letter_tables(graph, [under(ending, monitor)])
     return Objective(letter, transitions, unsafe)
 
