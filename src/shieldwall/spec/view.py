@@ -194,6 +194,11 @@ class View:
         inside = ((states >= low) & (states <= high)).all(axis=-1)
         return inside * (((states - low) * self._strides).sum(axis=-1, dtype=np.int32) + 1) - 1
 
+    def unpack(self, key: int) -> np.ndarray:
+        """The flattened state that has `key`."""
+        low, high = self.field_bounds
+        return np.asarray(low + key // self._strides % (high - low + 1), np.int32)
+
     @cached_property
     def _strides(self) -> np.ndarray:
         low, high = self.field_bounds
