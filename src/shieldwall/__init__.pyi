@@ -16,6 +16,7 @@ from shieldwall.api.learning import shield_black_box as shield_black_box
 from shieldwall.api.learning import shield_bundle as shield_bundle
 from shieldwall.api.risk import risk as risk
 from shieldwall.api.training import compare as compare
+from shieldwall.api.training import evaluate as evaluate
 from shieldwall.api.training import export as export
 from shieldwall.api.training import open_run as open_run
 from shieldwall.api.training import report as report
@@ -42,6 +43,7 @@ from shieldwall.experiments.folder import Failure as Failure
 from shieldwall.experiments.folder import Result as Result
 from shieldwall.experiments.folder import Values as Values
 from shieldwall.experiments.sweeps import SweepResult as SweepResult
+from shieldwall.experiments.transfer import Evaluation as Evaluation
 from shieldwall.game.game import Game as Game
 from shieldwall.game.joint_graph import Edge as Edge
 from shieldwall.game.joint_graph import JointGraph as JointGraph

@@ -5,6 +5,7 @@ from ring import ring
 
 import shieldwall as sw
 from shieldwall.experiments.plan import plan_of
+from shieldwall.learn.settings import Training
 from shieldwall.spec.request import Request
 
 
@@ -12,7 +13,7 @@ from shieldwall.spec.request import Request
 def test_a_plan_passes_over_a_default_profile_that_the_views_refuse():
     # The runner starts below a shut door, so no holder can promise it open on the next step.
     task = sw.load_task("pressure-plate", layout="linear-5")
-    assert plan_of(task, Request(), "ippo", None, {}).arm == "contract:holders_stay"
+    assert plan_of(task, Request(), Training()).arm == "contract:holders_stay"
 
 
 @pytest.mark.slow

@@ -17,7 +17,6 @@ import pytest
 from release_samples import CONVOY, DOOR, FINISHED, FOLDER
 
 import shieldwall as sw
-from shieldwall.experiments.experiment import Experiment
 from shieldwall.experiments.sweep_file import read_sweep
 from shieldwall.experiments.sweeps import jobs_of, perform
 from shieldwall.tasks.chicken.game import Chicken
@@ -36,7 +35,7 @@ def stop_before_training(monkeypatch):
     def stop(*_):
         raise Begun
 
-    monkeypatch.setattr(Experiment, "_train", stop)
+    monkeypatch.setattr("shieldwall.experiments.batches.train", stop)
 
 
 @pytest.fixture
@@ -251,9 +250,9 @@ def test_a_sweep_follows_the_modules_that_its_task_imports(tmp_path, monkeypatch
     first, second = job(0.1), job(0.2)
     assert first.plan.setup.steps == 100
     assert first.path != second.path
-    assert "found other rules" in str(perform(first))
+    assert "found other rules" in str(perform([first]))
     assert not first.path.exists()
-    assert "Begun" in str(perform(second))
+    assert "Begun" in str(perform([second]))
     assert job(0.2).path == second.path
 
 

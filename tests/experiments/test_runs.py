@@ -8,10 +8,12 @@ from small_runs import FLAGS, PARAMETERS, SETTINGS, STEPS, TASK, modified, outco
 
 import shieldwall as sw
 from shieldwall.api.keywords import resolve
-from shieldwall.experiments import experiment as experiment_module
+from shieldwall.experiments import batches
 from shieldwall.experiments.comparison import arms_to_compare
 from shieldwall.experiments.folder import RunFolder, find_runs
 from shieldwall.experiments.plan import plan_of, request_of
+from shieldwall.experiments.schedule import Slot, train_together
+from shieldwall.learn.settings import Training
 from shieldwall.spec.request import Request
 from shieldwall.tasks.chicken.game import Chicken
 from shieldwall.tasks.registry import open_task
@@ -57,7 +59,7 @@ def test_a_seed_gives_the_same_result_alone_and_another_seed_does_not(runs, fold
 
 
 def test_an_interrupted_run_resumes_to_the_same_result(runs, folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(experiment_module, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(batches, "CHECKPOINT_SECONDS", 0)
     experiment, reported = runs[0].experiment, []
 
     def interrupt(steps):
@@ -65,12 +67,13 @@ def test_an_interrupted_run_resumes_to_the_same_result(runs, folder, tmp_path, m
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        experiment.run(0, tmp_path, interrupt)
+        train_together([Slot(experiment, 0, tmp_path)], interrupt)
     assert 0 < RunFolder(tmp_path).metrics()["steps"][-1] <= reported[0] < STEPS
     with pytest.raises(sw.InputError, match="has not finished"):
         sw.open_run(tmp_path)
-    experiment.run(0, tmp_path, reported.append)
-    assert reported[1] > reported[0]  # it went on, and did not start again
+    train_together([Slot(experiment, 0, tmp_path)], reported.append)
+    assert len(reported) == 4 and sum(reported[1:]) == STEPS  # it began at the checkpoint
+    assert reported[1] == reported[0]
     assert outcome(tmp_path) == outcome(folder / "seed-0")
     assert not (tmp_path / "checkpoint.npz").exists()
 
@@ -104,10 +107,10 @@ def test_a_run_outlives_its_profile_file(runs, tmp_path):
 def test_a_setup_holds_the_map_and_not_its_path(tmp_path):
     (tmp_path / "map.txt").write_text(".*.\n#A#\na..\n0.1\n")
     task, options = resolve("pressure-plate", {"layout": tmp_path / "map.txt"})
-    plan = plan_of(task, options, "ippo", None, {})
+    plan = plan_of(task, options, Training())
     (tmp_path / "map.txt").unlink()
     again = open_task(plan.setup.task, plan.setup.parameters)
-    same = plan_of(again, request_of(plan.setup, plan.limits, tmp_path), "ippo", None, {})
+    same = plan_of(again, request_of(plan.setup, plan.limits, tmp_path), Training())
     assert same == plan
     assert len(again.game.agents) == 2
 
@@ -115,7 +118,7 @@ def test_a_setup_holds_the_map_and_not_its_path(tmp_path):
 def test_games_of_ones_own_are_told_apart_by_their_rules():
     def setup(skid):
         task = sw.Task(Chicken(skid=skid), formulas={"safe": "G(!crash)"})
-        return plan_of(task, Request(shield="none"), "ippo", None, {}).setup
+        return plan_of(task, Request(shield="none"), Training()).setup
 
     assert setup(0.1) == setup(0.1) != setup(0.3)
 
@@ -204,7 +207,7 @@ def test_compare_reports_an_arm_without_a_shield_and_runs_the_rest(command, tmp_
 def test_the_arms_of_pressure_plate():
     task = open_task("pressure-plate", {})
     arms = arms_to_compare(task, Request(profiles=("profile_0001",)))
-    plans = [plan_of(task, arm, "ippo", None, {}) for arm in arms]
+    plans = [plan_of(task, arm, Training()) for arm in arms]
     assert [plan.arm for plan in plans] == [
         *("none", "local:runner_alone", "local:runner_stays_out", "local:holders_stay"),
         "contract:profile_0001",

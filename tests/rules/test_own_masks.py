@@ -9,6 +9,7 @@ from rule_games import GO, keep_clear, lane, vault
 
 import shieldwall as sw
 from shieldwall.experiments.plan import plan_of, request_of
+from shieldwall.learn.settings import Training
 from shieldwall.play.build import shielded_task
 from shieldwall.spec.request import Request
 
@@ -111,7 +112,7 @@ def test_a_python_game():
 
 def test_a_run_keeps_the_shield_and_a_sweep_names_no_code(tmp_path):
     task = lane()
-    plan = plan_of(task, Request(masks=keep_clear), "ippo", 256, {})
+    plan = plan_of(task, Request(masks=keep_clear), Training(steps=256))
     assert "masks" not in plan.setup.shield
     (tmp_path / "shield.npz").write_bytes(plan.files["shield.npz"])
     assert shielded_task(task, request_of(plan.setup, plan.limits, tmp_path)).basis == "proved"

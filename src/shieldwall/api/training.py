@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from shieldwall.api.keywords import AnyTask, File, Masks, Profiles, resolve_call
 from shieldwall.errors import unknown
-from shieldwall.experiments import runs, sweeps
+from shieldwall.experiments import runs, sweeps, transfer
 from shieldwall.experiments.experiment import TrainedRun
 from shieldwall.experiments.plan import plan_of, seed_range
 from shieldwall.learn.settings import Training
+from shieldwall.learn.trainer import EVALUATION_EPISODES
 from shieldwall.limits import DEFAULT_LIMITS, Limits
+from shieldwall.spec.request import KEYWORDS, Request
+from shieldwall.spec.task import Task
 
 if TYPE_CHECKING:
     from shieldwall.experiments.comparison import Comparison
@@ -25,6 +28,9 @@ def train(
     first_seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     out: File | None = None,
+    init: File | None = None,
+    batch: bool | None = None,
+    tensorboard: bool | None = None,
     shield: str | None = "contract",
     formula: str | None = None,
     profile: Profiles | None = None,
@@ -52,15 +58,19 @@ def train(
         steps: Joint steps for each seed. By default the task's `steps`, or else 100,000.
         seeds: How many seeds to run, counting from `first_seed`.
         settings: The learner's settings, such as `{"learning_rate": 1e-3}`.
-        out: Where to keep a folder for each seed. Runs already there are resumed or reused.
+        out: Where to keep a folder for each seed. Runs already there are resumed or reused, and
+            finished ones go on if `steps` is greater than theirs.
+        init: The folder of a finished run, whose weights every seed starts from.
+        batch: Whether to train the seeds as one program. By default, if there is an accelerator.
+        tensorboard: Whether to write the learning curves for TensorBoard too, into `out`.
         shield: This and the further options are as for `certify`.
 
     Raises:
         NoShieldError: The shield does not exist.
         InputError: Among other causes, `out` holds a run with other settings or rules.
     """
-    opened, request = resolve_call(locals())
-    plan = plan_of(opened, request, algo, steps, settings or {})
+    opened, request, training = _resolved(locals())
+    plan = plan_of(opened, request, training)
     with runs.trained(opened, plan, seed_range(seeds, first_seed), out) as (experiment, folders):
         return list(map(experiment.open, folders))
 
@@ -75,6 +85,9 @@ def compare(
     settings: Mapping[str, Any] | None = None,
     out: File | None = None,
     exact: bool = False,
+    init: File | None = None,
+    batch: bool | None = None,
+    tensorboard: bool | None = None,
     shield: str | None = "contract",
     formula: str | None = None,
     profile: Profiles | None = None,
@@ -101,8 +114,45 @@ def compare(
     """
     from shieldwall.experiments import comparison
 
-    training = Training(algo, steps, seeds, first_seed, settings or {})
-    return comparison.compare(*resolve_call(locals()), training, Path(out) if out else None, exact)
+    return comparison.compare(*_resolved(locals()), Path(out) if out else None, exact)
+
+
+def _resolved(arguments: Mapping[str, Any]) -> tuple[Task, Request, Training]:
+    given = {name: arguments[name] for name in Training._fields if arguments[name] is not None}
+    # A task's own parameter of such a name came first, and keeps its meaning.
+    late = {name: given.pop(name) for name in ("init", "batch", "tensorboard") if name in given}
+    task, request = resolve_call(arguments, late)
+    given |= {name: late[name] for name in Training._fields if name in late}
+    return task, request, Training(**given)
+
+
+def evaluate(
+    run: "TrainedRun | File",
+    *,
+    task: "AnyTask | None" = None,
+    on: "AnyTask | None" = None,
+    episodes: int = EVALUATION_EPISODES,
+    exact: bool = False,
+    parameters: Mapping[str, Any] | None = None,
+    **keywords: Any,
+) -> transfer.Evaluation:
+    """Play a trained policy on other terms, such as `layout=...` or `shield="none"`.
+
+    Args:
+        run: A run, or its folder. For a folder, `task` is as for `open_run`.
+        on: Another task. By default the run's, with the parameters that you give changed.
+        exact: Also compute the policy's values from the graph.
+        keywords: The task's parameters, and a shield's options as for `certify`. Without `shield`
+            or `load`, they change the run's own shield, which is certified anew.
+
+    Raises:
+        InputError: The policy does not fit the agents, observations or actions there.
+    """
+    opened = run if isinstance(run, TrainedRun) else runs.open_run(run, task)
+    options = {name: keywords.pop(name) for name in KEYWORDS if name in keywords}
+    home = opened.experiment
+    other = transfer.other_task(home.task, task, on, {**(parameters or {}), **keywords})
+    return transfer.evaluation(opened, transfer.transferred(home, other, options), episodes, exact)
 
 
 def sweep(
@@ -113,6 +163,8 @@ def sweep(
     scheduler: str | None = None,
     task: str | Sequence[str] = (),
     max_runs: int = 10_000,
+    batch: bool | None = None,
+    tensorboard: bool = False,
     **limits: int,
 ) -> sweeps.SweepResult:
     """Run the grids of a sweep file, or what is left of them. The result is true if none failed.
@@ -126,13 +178,17 @@ def sweep(
         scheduler: The address of a Dask cluster to run on instead.
         task: The tasks of your own that the file may import.
         max_runs: Refuse a sweep with more runs.
+        batch: Whether cells of one shape train as one program. By default, on an accelerator.
+        tensorboard: Whether to write the learning curves for TensorBoard too.
         limits: Such as `max_states`.
     """
     for name in limits.keys() - vars(DEFAULT_LIMITS).keys():
         raise unknown("limit", name, vars(DEFAULT_LIMITS))
     trusted, folder = [task] if isinstance(task, str) else task, Path(out) if out else None
     jobs, folder = sweeps.planned(Path(file), folder, trusted, max_runs, Limits(**limits))
-    return sweeps.run_sweep(jobs, folder, workers=workers, scheduler=scheduler)
+    return sweeps.run_sweep(
+        jobs, folder, workers=workers, scheduler=scheduler, batch=batch, tensorboard=tensorboard
+    )
 
 
 def report(folder: File, *, out: File | None = None, baseline: str | None = None) -> Path:

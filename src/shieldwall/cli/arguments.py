@@ -114,11 +114,17 @@ def _limits(
 limit_flags = flag_group("limits", _limits)
 
 
-def request_flags(*names: str) -> Callable[..., Any]:
-    """Gives a command with a parameter `request` the flags of these options, or of all."""
+def request_flags(*names: str, resolved: bool = True) -> Callable[..., Any]:
+    """Gives a command with a parameter `request` the flags of these options, or of all.
 
-    def build(**given: Any) -> Request:
-        return Request.from_keywords(given)
+    Unless `resolved`, it gets the keywords that were given, in place of a `Request`.
+    """
+
+    def build(**given: Any) -> Any:
+        if resolved:
+            return Request.from_keywords(given)
+        unsaid = vars(DEFAULT_LIMITS)
+        return {name: value for name, value in given.items() if value != unsaid.get(name)}
 
     flags = []
     for name in names or OPTIONS:
@@ -128,7 +134,7 @@ def request_flags(*names: str) -> Callable[..., Any]:
             inspect.Parameter(
                 option.keyword or name,
                 inspect.Parameter.KEYWORD_ONLY,
-                default=None if option.keyword else DEFAULTS[name],
+                default=None if option.keyword or not resolved else DEFAULTS[name],
                 annotation=Annotated[kind | None, Option(help=option.help, metavar=option.metavar)],
             )
         )

@@ -17,6 +17,12 @@ Exactly = Annotated[
     bool, Option("--exact", help="Also compute the final policies' values from the graph.")
 ]
 
+Batch = Annotated[
+    bool | None,
+    Option(help="Train runs of one shape as one program. [default: if there is an accelerator]"),
+]
+Board = Annotated[bool, Option("--tensorboard", help="Write the curves for TensorBoard too.")]
+
 
 def _learning(
     algo: Annotated[str, Option(help=f"One of {', '.join(ALGORITHMS)}.")] = "ippo",
@@ -29,9 +35,14 @@ def _learning(
         list[str] | None,
         Option(metavar="KEY=VALUE", help="A setting of the learner, such as learning_rate=1e-3."),
     ] = None,
+    init: Annotated[
+        str | None, Option(metavar="RUN", help="Start from the weights of this finished run.")
+    ] = None,
+    batch: Batch = None,
+    tensorboard: Board = False,
 ) -> Training:
     settings = {key: _value(text) for key, text in pairs(setting, "--setting").items()}
-    return Training(algo, whole(steps), seeds, first_seed, settings)
+    return Training(algo, whole(steps), seeds, first_seed, settings, init, batch, tensorboard)
 
 
 def _value(text: str) -> Any:

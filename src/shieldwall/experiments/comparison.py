@@ -1,8 +1,6 @@
 """Training one learner under a shield and under each of its baselines, on the same seeds."""
 
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,9 +18,9 @@ from shieldwall.experiments.folder import (
 )
 from shieldwall.experiments.plan import Plan, plan_of, seed_range, slug
 from shieldwall.experiments.runs import build, seed_folders, with_opponent
+from shieldwall.experiments.schedule import Slot, train_all
 from shieldwall.experiments.summary import group_of
 from shieldwall.experiments.tying import records_in, tied
-from shieldwall.experiments.workers import core_count
 from shieldwall.learn.settings import Training
 from shieldwall.progress import progress
 from shieldwall.runtime.saved import SavedShield
@@ -61,10 +59,11 @@ def compare(
     task: Task, request: Request, training: Training, out: Path | None, exact: bool
 ) -> Comparison:
     """Each arm's runs go to a folder of its own in `out`."""
-    algo, steps, count, first_seed, settings = training
-    seeds = seed_range(_SEEDS if count is None else count, first_seed)
-    arms, steps = arms_to_compare(task, request), (task.steps or _STEPS) if steps is None else steps
-    plans = [plan_of(task, arm, algo, steps, settings) for arm in arms]
+    seeds = seed_range(_SEEDS if training.seeds is None else training.seeds, training.first_seed)
+    if training.steps is None:
+        training = training._replace(steps=task.steps or _STEPS)
+    arms = arms_to_compare(task, request)
+    plans = [plan_of(task, arm, training) for arm in arms]
     if out is None:
         stem = slug(Path(task.name).name)
         last = tied(plans[-1], task, records_in(Path("runs"), f"{stem}-*/*/seed-*"))
@@ -74,7 +73,7 @@ def compare(
         check_figure(path)
     folders, missing = _train(task, plans, seeds, out, exact)
     groups = [group_of(arm, runs) for arm, runs in folders.items()]
-    title = f"{task.name}: {algo}, means over {len(seeds)} seed{'s' * (len(seeds) > 1)}"
+    title = f"{task.name}: {training.algo}, means over {len(seeds)} seed{'s' * (len(seeds) > 1)}"
     if (bound := arms[-1].bound) is not None:
         title += f", bound {bound:g} for {' and '.join(map(str, arms[-1].agents))}"
     draw_curves(title, groups, figures)
@@ -149,8 +148,11 @@ def _train(
                 missing.append(Failure(name=plan.arm, seeds=[], error=str(error), no_shield=True))
             advance(done)
     _add_unshielded_best(task, list(work))
-    with progress("Training", sum(each.trainer.steps for each in work) * len(seeds)) as advance:
-        arms = _train_side_by_side(work, exact, advance)
+    slots = [Slot(each, *place) for each, paths in work.items() for place in paths.items()]
+    train_all(slots, "Training")
+    for experiment, _, path in slots * exact:
+        experiment.evaluate(RunFolder(path))
+    arms = {each.name: list(map(RunFolder, paths.values())) for each, paths in work.items()}
     write_stored(out / FAILURES, Failures(failures=missing))
     return arms, missing
 
@@ -162,34 +164,3 @@ def _add_unshielded_best(task: Task, experiments: list[Experiment]) -> None:
         formula, limits = plain.shielded.env.monitor.formula, plain.plan.limits
         best = certify(task, Request(shield="none", formula=formula, limits=limits))
         plain.shielded = replace(plain.shielded, best_return=best.best_return)
-
-
-def _train_side_by_side(
-    work: Mapping[Experiment, Mapping[int, Path]], exact: bool, advance: Callable[[float], None]
-) -> dict[str, list[RunFolder]]:
-    """Threads let one arm compile while another trains: both release the interpreter's lock."""
-    steps = {path: 0.0 for paths in work.values() for path in paths.values()}
-    stopping = threading.Event()
-
-    def train_seed(experiment: Experiment, seed: int, path: Path) -> RunFolder:
-        def count(done: float) -> None:
-            if stopping.is_set():
-                raise KeyboardInterrupt
-            steps[path] = done
-            advance(sum(steps.values()))
-
-        return experiment.run(seed, path, count)
-
-    def train_arm(experiment: Experiment) -> list[RunFolder]:
-        return [train_seed(experiment, *place) for place in work[experiment].items()]
-
-    pool = ThreadPoolExecutor(core_count())
-    try:
-        runs = dict(zip(work, pool.map(train_arm, work), strict=True))
-    finally:
-        stopping.set()
-        pool.shutdown(cancel_futures=True)
-    for experiment, folders in runs.items():
-        for folder in folders * exact:
-            experiment.evaluate(folder)
-    return {experiment.name: folders for experiment, folders in runs.items()}

@@ -1,12 +1,16 @@
 """Evaluating stored runs exactly, without losing what earlier evaluations found."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from shieldwall.errors import InputError
+from shieldwall.experiments.experiment import Experiment
 from shieldwall.experiments.folder import EXACT, Exact, RunFolder, write_stored
 from shieldwall.experiments.runs import OWN_TASK, reopen
+from shieldwall.experiments.transfer import Evaluation, evaluation, other_task, transferred
 from shieldwall.experiments.tying import require_rules
+from shieldwall.learn.trainer import EVALUATION_EPISODES
 from shieldwall.limits import Limits
 from shieldwall.progress import progress
 
@@ -28,6 +32,31 @@ def evaluate_runs(
                 old = _known(run.exact)
             if (own_terms and new >= old) or (new > old and (sure or not old)):
                 write_stored(run.path / EXACT, results[-1])
+            advance(done)
+    return results
+
+
+def evaluate_elsewhere(
+    runs: Sequence[RunFolder],
+    task: str | None,
+    on: str | None,
+    parameters: Mapping[str, Any],
+    options: Mapping[str, Any],
+    episodes: int | None,
+) -> list[Evaluation]:
+    """Each run on other terms. No folder takes these values."""
+    home, results = None, []
+    with progress("Evaluating", len(runs)) as advance:
+        for done, run in enumerate(runs, 1):
+            if home is None or home.plan.setup != run.record.setup:
+                home, made = reopen(run, task), dict[Experiment, Experiment]()
+                other = other_task(home.task, task, on, parameters)
+            require_rules(run, home.task, OWN_TASK)
+            opened = home.open(run)
+            if opened.experiment not in made:
+                made[opened.experiment] = transferred(opened.experiment, other, options)
+            count = EVALUATION_EPISODES if episodes is None else episodes
+            results.append(evaluation(opened, made[opened.experiment], count, exact=True))
             advance(done)
     return results
 

@@ -1,24 +1,25 @@
-"""Training one setup, seed by seed, into run folders."""
+"""One setup with its shield: making its run folders ready, and opening them."""
 
 import hashlib
-import math
 import platform
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
-from shieldwall.errors import InputError
+from shieldwall.errors import InputError, file_errors
+from shieldwall.experiments.batches import Member
+from shieldwall.experiments.boards import write_events
 from shieldwall.experiments.exact import Evaluator
 from shieldwall.experiments.folder import (
     CHECKPOINT,
     EXACT,
+    INIT,
     METRICS,
     RECORD,
     RESULT,
@@ -26,42 +27,24 @@ from shieldwall.experiments.folder import (
     Exact,
     Record,
     Result,
+    Rules,
     RunFolder,
-    write_csv,
+    write_files,
     write_stored,
 )
 from shieldwall.experiments.identity import rules_of
-from shieldwall.experiments.plan import Plan
-from shieldwall.experiments.trees import read_tree, write_tree
-from shieldwall.files import replacing
-from shieldwall.game.game import flatten
-from shieldwall.learn.program import TrainingState, Weights
-from shieldwall.learn.rollout import Metrics
+from shieldwall.experiments.plan import Plan, unpacked
+from shieldwall.experiments.trees import read_tree
+from shieldwall.learn.program import Weights
 from shieldwall.learn.trainer import Trainer
 from shieldwall.play.build import ShieldedTask, from_saved
-from shieldwall.play.episode import Episode
 from shieldwall.runtime.budget import without_levels
-from shieldwall.runtime.views import ViewLayout
 from shieldwall.spec.request import Request
 from shieldwall.spec.task import Task
 
-CHECKPOINT_SECONDS = 5.0
-_ROWS = 100
-_SUMS = ("steps", "episodes", "violations", "interventions", "successes")
-
-
-class _Checkpoint(NamedTuple):
-    state: TrainingState
-    # [rows, columns]: `_SUMS`, the team's returns, then each profile's episodes
-    sums: np.ndarray
-    seconds: np.ndarray
-
 
 class Experiment:
-    """A plan with its shield built. All its seeds share one compiled program.
-
-    Seeds run one at a time, so a result never depends on which other seeds were asked for.
-    """
+    """A plan with its shield built. All its seeds share one compiled program."""
 
     def __init__(self, plan: Plan, task: Task, shielded: ShieldedTask) -> None:
         setup = plan.setup
@@ -70,32 +53,43 @@ class Experiment:
         self.trainer = Trainer(shielded.env, setup.algo, setup.steps, setup.settings)
         self.evaluator = Evaluator(self.trainer, plan.limits, shielded.best_return)
         self._profiles = shielded.env.shield.layout.profiles
-        self._updates_per_row = -(-self.trainer.updates // _ROWS)
 
-    def run(
-        self, seed: int, path: Path, advance: Callable[[float], None] = lambda steps: None
-    ) -> RunFolder:
-        """Train into `path`, going on from its checkpoint; a finished run is left as it is."""
-        folder = RunFolder(path)
+    def enter(self, seed: int, path: Path) -> Member | None:
+        """Makes `path` ready to train into. A finished run is left as it is, and gives None."""
+        folder, init = RunFolder(path), self._init
         folder.require_vacant_or(self.plan.setup, seed)
-        if folder.result is None:
-            # A run that goes on keeps its record: that says what it began under.
-            if not (path / CHECKPOINT).exists():
-                write_stored(path / RECORD, self._record(seed))
-            write_files(path, self.plan.files)
-            folder = RunFolder(path)
-            begun = self._as_in(folder.record)
-            begun._finish(seed, path, begun._train(folder, advance))
-        advance(self.trainer.steps)
-        return folder
+        if (result := folder.result) is not None:
+            if folder.record.setup.steps < self.plan.setup.steps:
+                self._lengthen(folder, result)
+            if result.steps >= self.trainer.steps:
+                if self.plan.tensorboard:
+                    write_events(path, folder.metrics())
+                return None
+            for name in (CHECKPOINT, EXACT, RESULT):
+                (path / name).unlink(missing_ok=True)
+        # A run that goes on keeps its record: that says what it began under.
+        elif not ((path / CHECKPOINT).exists() or ((path / RECORD).exists() and folder.earlier)):
+            write_stored(path / RECORD, self._record(seed))
+        write_files(path, self.plan.files)
+        folder = RunFolder(path)
+        trainer = self._as_in(folder.record).trainer
+        return Member(folder, trainer, init, 0 if self.plan.tensorboard else None)
+
+    def _lengthen(self, folder: RunFolder, result: Result) -> None:
+        """Keeps a copy of the finished run, before its record asks for more."""
+        changes: dict[str, Any] = {"setup": self.plan.setup}
+        if result.steps < self.trainer.steps:
+            self.open(folder)  # damage must show while nothing has been changed
+            kept = [folder.path / name for name in (WEIGHTS, METRICS, RESULT, EXACT)]
+            with file_errors("read", folder.path):
+                files = {path.name: path.read_bytes() for path in kept if path.exists()}
+            write_files(folder.after(result.steps).path, files)
+            changes["continues"] = result.steps
+        write_stored(folder.path / RECORD, folder.record.model_copy(update=changes))
 
     def open(self, folder: RunFolder) -> "TrainedRun":
-        result = folder.result
-        if result is None:
-            raise InputError(
-                f"The run in {str(folder.path)!r} has not finished. Repeat its command to resume."
-            )
-        weights = read_tree(folder.path / WEIGHTS, self._untrained)
+        result = folder.require_result()
+        weights = read_tree(folder.path / WEIGHTS, self.trainer.blank_weights)
         if not 0 <= weights.profile < max(len(self._profiles), 1):
             raise InputError(f"{str(folder.path / WEIGHTS)!r} names a profile that the run lacks.")
         return TrainedRun(result, folder.metrics(), self._as_in(folder.record), weights)
@@ -122,17 +116,29 @@ class Experiment:
         return Experiment(self.plan, self.task, shielded)
 
     @cached_property
-    def _untrained(self) -> Weights:
-        return self.trainer.weights(self.trainer.init(0))
+    def _init(self) -> Weights | None:
+        if self.plan.setup.init is None:
+            return None
+        with unpacked(self.plan) as folder:
+            path = folder / INIT / WEIGHTS
+            try:
+                return read_tree(path, self.trainer.blank_weights)
+            except InputError as error:
+                fault = str(error).replace(repr(str(path)), "The run given as --init")
+                raise InputError(
+                    f"{fault} It needs the same kind of learner, and the same sizes of team, "
+                    "observations, actions and layers."
+                ) from None
+
+    @cached_property
+    def _rules(self) -> Rules | None:
+        return None if self.plan.setup.rules is None else rules_of(self.task, self.plan.setup)
 
     def _record(self, seed: int) -> Record:
-        packages = ("shieldwall", "jax", "jaxlib", "equinox", "optax", "numpy")
-        setup = self.plan.setup
-        rules = None if setup.rules is None else rules_of(self.task, setup)
         return Record(
-            setup=setup,
-            rules=rules,
-            mark=hashlib.sha256(repr((setup, rules, seed)).encode()).hexdigest(),
+            setup=self.plan.setup,
+            rules=self._rules,
+            mark=hashlib.sha256(repr((self.plan.setup, self._rules, seed)).encode()).hexdigest(),
             shield_format=max((saved.version for saved in self.shielded.saved), default=1),
             seed=seed,
             arm=self.name,
@@ -141,105 +147,18 @@ class Experiment:
             best_return=self.shielded.best_return,
             profiles=list(self._profiles),
             limits=asdict(self.plan.limits),
-            versions={
-                **{package: version(package) for package in packages},
-                "python": platform.python_version(),
-                "backend": f"{jax.default_backend()} ({platform.machine()})",
-            },
+            versions=_versions(),
         )
 
-    def _resume(self, folder: RunFolder, blank: _Checkpoint) -> _Checkpoint:
-        path = folder.path / CHECKPOINT
-        try:
-            found = read_tree(path, blank, folder.record.mark)
-            if not np.array_equal(found.state.key, blank.state.key):
-                raise InputError(f"{str(path)!r} belongs to another seed.")
-            update, batch = int(found.state.update), self.trainer.settings.batch
-            counted = found.sums[:, 0].sum() == update * batch and np.isfinite(found.sums).all()
-            if not (counted and update <= self.trainer.updates and 0 <= found.seconds < math.inf):
-                raise InputError(f"{str(path)!r} is damaged: its counts do not add up.")
-        except InputError as error:
-            raise InputError(f"{error} Delete it to train this seed from the start.") from None
-        if self._knows(found.state.runner.episodes):
-            return found
-        # Other views numbered these nodes. All that was learnt stays, and the episodes begin anew.
-        runner = blank.state.runner._replace(selector=found.state.runner.selector)
-        return found._replace(state=found.state._replace(runner=runner))
 
-    def _knows(self, episodes: Episode) -> bool:
-        """Whether each view's node stands for the state that its episode is in."""
-        layout = self.shielded.env.shield.layout
-        if not isinstance(layout, ViewLayout):
-            return True
-        keys = layout.views.projection.keys(np.asarray(jax.vmap(flatten)(episodes.state))).T
-        places = zip(layout.views.tables, np.asarray(episodes.memory).T, keys, strict=True)
-        return all(
-            nodes.max() < len(table.keys) and (table.keys[nodes] == own).all()
-            for table, nodes, own in places
-        )
-
-    def _train(self, folder: RunFolder, advance: Callable[[float], None]) -> _Checkpoint:
-        path, record = folder.path, folder.record
-        trainer, per_row = self.trainer, self._updates_per_row
-        shape = -(-trainer.updates // per_row), len(_SUMS) + 1 + len(self._profiles)
-        state, sums, seconds = blank = _Checkpoint(
-            trainer.init(record.seed), np.zeros(shape), np.zeros(())
-        )
-        if (path / CHECKPOINT).exists():
-            state, sums, seconds = self._resume(folder, blank)
-        trainer.advance(state, 0)  # compiles, before the clock starts
-        saved = time.perf_counter()
-        while not trainer.done(state):
-            began, before = time.perf_counter(), int(state.update)
-            state, metrics = trainer.advance(state)
-            seconds += time.perf_counter() - began
-            # Adding update by update makes the sums the same wherever a run was interrupted.
-            np.add.at(sums, np.arange(before, int(state.update)) // per_row, self._columns(metrics))
-            if not trainer.done(state):
-                self._write_metrics(path, sums[: int(state.update) // per_row])
-                if time.perf_counter() - saved >= CHECKPOINT_SECONDS:
-                    write_tree(path / CHECKPOINT, _Checkpoint(state, sums, seconds), record.mark)
-                    saved = time.perf_counter()
-            advance(int(state.update) * trainer.settings.batch)
-        return _Checkpoint(state, sums, seconds)
-
-    def _columns(self, metrics: Metrics) -> np.ndarray:
-        played = metrics.profile_episodes[:, : len(self._profiles)]
-        returns = metrics.returns.mean(1, dtype=float)
-        return np.column_stack([*(getattr(metrics, name) for name in _SUMS), returns, played])
-
-    def _write_metrics(self, path: Path, sums: np.ndarray) -> None:
-        header = [*_SUMS[:-1], "success_rate", "team_return"]
-        header += [f"profile_{place}" for place in range(len(self._profiles))]
-        rows, so_far = [], 0
-        for steps, episodes, violations, interventions, wins, returns, *played in sums.tolist():
-            so_far += steps
-            # With no finished episode there is no mean; 0 would look like a good return.
-            means = [wins / episodes, returns / episodes] if episodes else [None, None]
-            counts = map(int, (so_far, episodes, violations, interventions))
-            rows.append([*counts, *means, *map(int, played)])
-        write_csv(path / METRICS, header, rows)
-
-    def _finish(self, seed: int, path: Path, end: _Checkpoint) -> None:
-        weights = self.trainer.weights(end.state)
-        test = self.trainer.evaluate(weights, seed)
-        steps, episodes, violations = map(int, end.sums[:, :3].sum(0))
-        result = Result(
-            seed=seed,
-            steps=steps,
-            episodes=episodes + int(np.count_nonzero(np.asarray(end.state.runner.episodes.time))),
-            violations=violations,
-            team_return=float(test.team_return),
-            success_rate=float(test.success_rate),
-            violation_rate=float(test.violated.mean()),
-            test_episodes=len(test.violated),
-            profile=self._profiles[int(weights.profile)] if self._profiles else None,
-            seconds=float(end.seconds),
-        )
-        self._write_metrics(path, end.sums)
-        write_tree(path / WEIGHTS, weights)
-        write_stored(path / RESULT, result)
-        (path / CHECKPOINT).unlink(missing_ok=True)
+@cache
+def _versions() -> dict[str, str]:
+    packages = ("shieldwall", "jax", "jaxlib", "equinox", "optax", "numpy")
+    return {
+        **{package: version(package) for package in packages},
+        "python": platform.python_version(),
+        "backend": f"{jax.default_backend()} ({platform.machine()})",
+    }
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -302,9 +221,3 @@ def _array(what: str, given: Any, dtype: type, shapes: list[tuple[int, ...]]) ->
             "Give those of one step; for a batch, use jax.vmap."
         )
     return array
-
-
-def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    for name, content in files.items():
-        with replacing(folder / name) as file:
-            file.write(content)

@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from shieldwall.errors import InputError, file_errors
 from shieldwall.files import check_output, read_text, replacing
 
-# 2 added `Record.rules` and `Record.mark`, which read as None from a folder of format 1.
+# What 2 added to `Setup` and `Record` has defaults, which a folder of format 1 reads as.
 FORMAT_VERSION = 2
 RECORD, METRICS, RESULT, EXACT = "run.json", "metrics.csv", "result.json", "exact.json"
 WEIGHTS, CHECKPOINT = "weights.npz", "checkpoint.npz"
-# Copies of a saved shield and of an opponent's run, where the setup has them.
-SHIELD, OPPONENT = "shield.npz", "opponent"
+# Copies of a saved shield, of an opponent's run and of first weights, where the setup has them.
+SHIELD, OPPONENT, INIT = "shield.npz", "opponent", "init"
 FAILURES = "failures.json"
 
 
@@ -43,6 +43,8 @@ class Setup(Stored):
         shield: The other fields of `Request`, with profiles spelt out, and hashes in place
             of a saved shield's path and an opponent's folder.
         settings: Every setting of the learner.
+        init: A hash of the weights that it starts from. None is not stored, as it would rename the
+            folders of sweeps.
     """
 
     task: str
@@ -53,6 +55,7 @@ class Setup(Stored):
     algo: str
     steps: int
     settings: dict[str, Any]
+    init: str | None = Field(None, exclude_if=lambda init: init is None)
 
 
 class Rules(Stored):
@@ -81,6 +84,7 @@ class Record(Stored):
         rules: None for a built-in task.
         mark: What the run's checkpoints carry, so that no other run's is taken for one.
         shield_format: That of its shield, which is built anew in this format on each use.
+        continues: The steps after which it had finished, if it was then given more.
     """
 
     setup: Setup
@@ -95,6 +99,7 @@ class Record(Stored):
     rules: Rules | None = None
     mark: str | None = None
     shield_format: int = 1
+    continues: int | None = None
 
 
 class Result(Stored):
@@ -106,7 +111,7 @@ class Result(Stored):
         team_return, success_rate, violation_rate: Means over `test_episodes` fresh episodes of
             the final policy.
         profile: The profile that those ran under, where there was a choice.
-        seconds: The time spent training, without compilation.
+        seconds: The time spent training, without compilation; in a batch, an equal share.
     """
 
     seed: int
@@ -158,6 +163,12 @@ def write_stored(path: Path, stored: Stored) -> None:
     header = {"format": f"shieldwall {path.stem}", "version": FORMAT_VERSION}
     with replacing(path) as file:
         file.write(json.dumps(header | stored.model_dump(), indent=2).encode() + b"\n")
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        with replacing(folder / name) as file:
+            file.write(content)
 
 
 def read_stored(path: Path, model: type[_Stored]) -> _Stored:
@@ -212,6 +223,24 @@ class RunFolder:
     def result(self) -> Result | None:
         return self._optional(RESULT, Result)
 
+    def require_result(self) -> Result:
+        if (result := self.result) is None:
+            raise InputError(
+                f"The run in {str(self.path)!r} has not finished. Repeat its command to resume."
+            )
+        return result
+
+    @property
+    def earlier(self) -> "RunFolder | None":
+        """What the run was before it was given more steps."""
+        return self.after(self.record.continues) if self.record.continues else None
+
+    def after(self, steps: int) -> "RunFolder":
+        """It has no record of its own, so that reports pass it by."""
+        folder = RunFolder(self.path / f"after-{steps}-steps")
+        vars(folder)["record"] = self.record
+        return folder
+
     @property
     def exact(self) -> Exact | None:
         return self._optional(EXACT, Exact)
@@ -236,7 +265,7 @@ class RunFolder:
         return columns
 
     def require_vacant_or(self, setup: Setup, seed: int) -> None:
-        """Refuse a folder that holds anything but this very run."""
+        """Refuse a folder that holds anything but this very run, or its finished first part."""
         name = repr(str(self.path))
         with file_errors("use the run folder", self.path):
             found = {file.name for file in self.path.iterdir()} if self.path.exists() else set()
@@ -249,10 +278,12 @@ class RunFolder:
                         f"{name} holds a run of other rules: its game, formulas, opponents or "
                         "views are not this task's. Choose another --out."
                     )
-                if held.get(key) != asked.get(key):
+                longer = key == "steps" and held[key] < asked[key]
+                if held.get(key) != asked.get(key) and not (longer and self.result):
                     raise InputError(
                         f"{name} holds a run with other settings: its {key} is "
-                        f"{held.get(key)!r}, not {asked.get(key)!r}. Choose another --out."
+                        f"{held.get(key)!r}, not {asked.get(key)!r}. Choose another --out"
+                        + (", or finish that run before you give it more." if longer else ".")
                     )
         elif taken := found & {METRICS, RESULT, EXACT, WEIGHTS, CHECKPOINT, SHIELD, OPPONENT}:
             raise InputError(f"{name} holds {min(taken)} but no {RECORD}. Choose another --out.")

@@ -3,14 +3,18 @@
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+
+import jax
 
 from shieldwall.errors import InputError, file_errors, require_whole
+from shieldwall.experiments.boards import require_tensorboard
 from shieldwall.experiments.folder import (
+    INIT,
     METRICS,
     OPPONENT,
     RECORD,
@@ -19,11 +23,12 @@ from shieldwall.experiments.folder import (
     WEIGHTS,
     Setup,
     first_run,
+    write_files,
 )
 from shieldwall.experiments.identity import identity_of
 from shieldwall.infer.opponent_model import WORST_CASE_NAME
 from shieldwall.learn.algorithms import require_joint_table
-from shieldwall.learn.settings import resolve_settings, whole
+from shieldwall.learn.settings import Training, resolve_settings, whole
 from shieldwall.limits import Limits
 from shieldwall.spec.obligations import (
     compile_obligations,
@@ -39,6 +44,7 @@ from shieldwall.tasks.registry import BUILT_IN
 
 DEFAULT_STEPS = 100_000
 _HASHED = "sha256:"
+_SHAPE_OF_NETWORKS = ("hidden", "share_parameters", "anonymous")
 
 
 @dataclass(frozen=True)
@@ -48,12 +54,15 @@ class Plan:
     Attributes:
         name: What to call the arm, if not by its shield.
         files: What the setup's hashes stand for, by their paths in a run folder.
+        batch: Whether runs of one shape train as one program. None: if there is an accelerator.
     """
 
     setup: Setup
     limits: Limits
     name: str | None = None
     files: Mapping[str, bytes] = field(default_factory=dict)
+    batch: bool | None = None
+    tensorboard: bool = False
 
     @property
     def arm(self) -> str:
@@ -64,19 +73,23 @@ class Plan:
         return self.name or kind + f":{profiles}" * bool(profiles)
 
     @property
+    def batched(self) -> bool:
+        return jax.default_backend() != "cpu" if self.batch is None else self.batch
+
+    @property
+    def shape(self) -> str:
+        """Plans of one shape differ at most in real-valued settings, so they can share a batch."""
+        fixed = {k: v for k, v in self.setup.settings.items() if not isinstance(v, float)}
+        return repr((self.setup.model_copy(update={"settings": fixed}), self.limits))
+
+    @property
     def fingerprint(self) -> str:
         return hashlib.sha256(self.setup.model_dump_json().encode()).hexdigest()[:10]
 
 
-def plan_of(
-    task: Task,
-    request: Request,
-    algo: str,
-    steps: float | None,
-    settings: Mapping[str, Any],
-    name: str | None = None,
-) -> Plan:
+def plan_of(task: Task, request: Request, training: Training, name: str | None = None) -> Plan:
     """Fill in the defaults and read the files. Names and formulas are checked."""
+    algo, steps = training.algo, training.steps
     count = whole((task.steps or DEFAULT_STEPS) if steps is None else steps)
     require_whole("The number of steps", count, 1, 2**31 - 1)
     if algo == "joint-ppo":
@@ -115,6 +128,16 @@ def plan_of(
         {"name": p.name, "obligations": {str(agent): own for agent, own in p.obligations.items()}}
         for p in profiles
     ]
+    suggested, init = dict(task.training), None
+    if training.init is not None:
+        source = first_run(training.init)
+        source.require_result()
+        files[f"{INIT}/{WEIGHTS}"] = _read(source.path / WEIGHTS)
+        init, theirs = _hash(files[f"{INIT}/{WEIGHTS}"]), source.record.setup.settings
+        shape = {name: theirs.get(name, False) for name in _SHAPE_OF_NETWORKS}
+        suggested[algo] = {**suggested.get(algo, {}), **shape}
+    if training.tensorboard:
+        require_tensorboard()
     setup = Setup(
         task=task.name,
         parameters=task.stored_parameters(),
@@ -123,9 +146,10 @@ def plan_of(
         shield=shield,
         algo=algo,
         steps=count,
-        settings=resolve_settings(algo, settings, task.training).as_dict(),
+        settings=resolve_settings(algo, training.settings, suggested).as_dict(),
+        init=init,
     )
-    return Plan(setup, request.limits, name, files)
+    return Plan(setup, request.limits, name, files, training.batch, training.tensorboard)
 
 
 def request_of(setup: Setup, limits: Limits, folder: Path) -> Request:
@@ -146,6 +170,14 @@ def request_of(setup: Setup, limits: Limits, folder: Path) -> Request:
         return Request(formula=setup.formula, limits=limits, **given)
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"The shield in {str(folder / RECORD)!r} is damaged: {error}") from None
+
+
+@contextmanager
+def unpacked(plan: Plan) -> Iterator[Path]:
+    """A folder with the plan's files, for as long as the block lasts."""
+    with TemporaryDirectory(prefix="shieldwall-") as scratch:
+        write_files(Path(scratch), plan.files)
+        yield Path(scratch)
 
 
 def task_source(name: str) -> bytes | None:
@@ -181,10 +213,15 @@ def _proved_masks(task: Task, request: Request) -> bytes:
         return _read(path)
 
 
+def shield_files(run: Path) -> dict[str, bytes]:
+    """Those files of a run that its shield is built from."""
+    paths = [*run.glob(SHIELD), *filter(Path.is_file, (run / OPPONENT).rglob("*"))]
+    return {path.relative_to(run).as_posix(): _read(path) for path in paths}
+
+
 def _opponent_files(run: Path) -> dict[str, bytes]:
-    paths = [run / RECORD, run / WEIGHTS, run / RESULT, run / METRICS, *run.glob(SHIELD)]
-    paths += [path for path in (run / OPPONENT).rglob("*") if path.is_file()]
-    return {f"{OPPONENT}/{path.relative_to(run).as_posix()}": _read(path) for path in paths}
+    files = {name: _read(run / name) for name in (RECORD, WEIGHTS, RESULT, METRICS)}
+    return {f"{OPPONENT}/{name}": each for name, each in (files | shield_files(run)).items()}
 
 
 def _read(path: Path) -> bytes:

@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from shieldwall.errors import InputError
-from shieldwall.experiments.experiment import Experiment, TrainedRun, write_files
+from shieldwall.experiments.experiment import Experiment, TrainedRun
 from shieldwall.experiments.folder import RECORD, Record, RunFolder, first_run
-from shieldwall.experiments.plan import Plan, request_of
+from shieldwall.experiments.plan import Plan, request_of, shield_files, unpacked
+from shieldwall.experiments.schedule import Slot, train_all
 from shieldwall.experiments.tying import records_in, require_rules, tied
 from shieldwall.game.game import Game
 from shieldwall.game.listed import ListedGame
@@ -22,7 +23,6 @@ from shieldwall.game.opponent import Opponent
 from shieldwall.infer.opponent_model import WORST_CASE_NAME
 from shieldwall.limits import Limits
 from shieldwall.play.build import ShieldedTask, shielded_task
-from shieldwall.progress import progress
 from shieldwall.spec.request import Request
 from shieldwall.spec.task import Task
 from shieldwall.tasks.registry import BUILT_IN, open_task
@@ -38,17 +38,17 @@ def trained(
     task: Task, plan: Plan, seeds: range, out: str | os.PathLike[str] | None
 ) -> Iterator[tuple[Experiment, list[RunFolder]]]:
     """Trains every seed. Without `out`, the run folders last as long as the block."""
+    if plan.tensorboard and out is None:
+        raise InputError("--tensorboard writes into the run folders. Give --out too.")
     with tempfile.TemporaryDirectory(prefix="shieldwall-") as scratch:
         parent = Path(scratch if out is None else out)
         plan = tied(plan, task, records_in(parent, "seed-*"))
         paths = seed_folders(task, plan, seeds, parent)
         experiment = build(task, plan)
-        steps, folders = experiment.trainer.steps, list[RunFolder]()
-        with progress(f"Training {experiment.name}", steps * len(seeds)) as advance:
-            for seed, path in paths.items():
-                run = experiment.run(seed, path, lambda own: advance(steps * len(folders) + own))
-                folders.append(run)
-        yield experiment, folders
+        train_all(
+            [Slot(experiment, *each) for each in paths.items()], f"Training {experiment.name}"
+        )
+        yield experiment, list(map(RunFolder, paths.values()))
 
 
 def seed_folders(task: Task, plan: Plan, seeds: range, parent: Path) -> dict[int, Path]:
@@ -64,9 +64,8 @@ def seed_folders(task: Task, plan: Plan, seeds: range, parent: Path) -> dict[int
 
 def build(task: Task, plan: Plan) -> Experiment:
     """Certify the plan's shield. Raises `NoShieldError` if there is none."""
-    with tempfile.TemporaryDirectory(prefix="shieldwall-") as scratch:
-        write_files(Path(scratch), plan.files)
-        shielded = open_shielded(task, request_of(plan.setup, plan.limits, Path(scratch)))
+    with unpacked(plan) as folder:
+        shielded = open_shielded(task, request_of(plan.setup, plan.limits, folder))
     return Experiment(plan, task, shielded)
 
 
@@ -79,7 +78,8 @@ def reopen(
     require_rules(folder, opened, OWN_TASK)
     limits = limits or Limits.from_keywords(record.limits)
     shielded = open_shielded(opened, request_of(record.setup, limits, folder.path))
-    return Experiment(Plan(record.setup, limits, record.arm), opened, shielded)
+    plan = Plan(record.setup, limits, record.arm, shield_files(folder.path))
+    return Experiment(plan, opened, shielded)
 
 
 def _task_of(record: Record, given: str | Task | Game[Any] | None) -> Task:

@@ -71,6 +71,7 @@ class _Grid(_Table):
     seeds: Annotated[int, Field(gt=0)] = 1
     first_seed: Annotated[int, Field(ge=0)] = 0
     exact: bool = False
+    init: str | None = None
 
 
 class _File(_Grid):
@@ -90,6 +91,7 @@ class Cell:
     steps: int | None
     seeds: range
     exact: bool
+    init: str | None
 
 
 def read_sweep(path: str | Path, *, max_runs: int, limits: Limits = DEFAULT_LIMITS) -> list[Cell]:
@@ -147,6 +149,7 @@ def _cells(grid: _Grid, limits: Limits) -> Iterator[Cell]:
             steps=grid.steps,
             seeds=range(grid.first_seed, grid.first_seed + grid.seeds),
             exact=grid.exact,
+            init=grid.init,
         )
 
 

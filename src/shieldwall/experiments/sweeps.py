@@ -3,16 +3,18 @@
 import os
 import tempfile
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import chdir, closing
 from dataclasses import dataclass, field, replace
+from itertools import groupby, repeat
 from pathlib import Path
 from typing import Any
 
 import jax
 
 from shieldwall.errors import InputError, NoShieldError, ShieldwallError, require_whole
-from shieldwall.experiments.experiment import Experiment, write_files
+from shieldwall.experiments.boards import require_tensorboard, write_events
+from shieldwall.experiments.experiment import Experiment
 from shieldwall.experiments.folder import (
     CHECKPOINT,
     FAILURES,
@@ -24,19 +26,25 @@ from shieldwall.experiments.folder import (
     Rules,
     RunFolder,
     check_failures_file,
+    write_files,
     write_stored,
 )
 from shieldwall.experiments.identity import compare_rules, rules_of
 from shieldwall.experiments.plan import Plan, plan_of, seed_range, slug, task_source
 from shieldwall.experiments.runs import build, seed_folders
+from shieldwall.experiments.schedule import Slot, train_together
 from shieldwall.experiments.sweep_file import Cell, read_sweep
 from shieldwall.experiments.tying import records_in, tied
 from shieldwall.experiments.workers import core_count, in_processes, on_cluster
 from shieldwall.learn.compilation import use_one_thread
+from shieldwall.learn.settings import Training
 from shieldwall.limits import Limits
 from shieldwall.progress import progress
 from shieldwall.spec.task import Task
 from shieldwall.tasks.registry import open_task
+
+# What went wrong; else the run's files, if they travel.
+Answer = Exception | Mapping[str, bytes] | None
 
 
 @dataclass(frozen=True)
@@ -96,7 +104,8 @@ def jobs_of(cells: Sequence[Cell], home: Path, out: Path, trusted: Collection[st
         with chdir(home):
             key = repr((cell.task, cell.parameters))
             tasks[key] = task = tasks.get(key) or open_task(cell.task, cell.parameters)
-            plan = plan_of(task, cell.request, cell.algo, cell.steps, cell.settings, cell.name)
+            training = Training(cell.algo, cell.steps, settings=cell.settings, init=cell.init)
+            plan = plan_of(task, cell.request, training, cell.name)
             source, rules = task_source(task.name), None
             if plan.setup.rules is not None:
                 if cell.task not in known:
@@ -133,26 +142,34 @@ def run_sweep(
     workers: int | None = None,
     scheduler: str | None = None,
     start: Callable[[], None] | None = None,
+    batch: bool | None = None,
+    tensorboard: bool = False,
 ) -> SweepResult:
     """Run what is not done yet. Each local worker first calls `start`."""
     if workers is not None and scheduler is not None:
         raise InputError("--workers counts local processes, so it does not go with --scheduler.")
     require_whole("workers", 1 if workers is None else workers, 1)
-    groups: dict[Path, list[Job]] = {}
+    if tensorboard:
+        require_tensorboard()
+    shapes: dict[str, list[Job]] = {}
     for job in jobs:
         if not is_done(job):
-            sent = job if scheduler is None else replace(job, files=_contents(job.path))
-            groups.setdefault(job.path.parent, []).append(sent)
-    batches, count = list(groups.values()), sum(map(len, groups.values()))
+            files = None if scheduler is None else _contents(job.path)
+            plan = replace(job.plan, batch=batch, tensorboard=tensorboard)
+            shapes.setdefault(plan.shape, []).append(replace(job, plan=plan, files=files))
+        elif tensorboard:
+            write_events(job.path, RunFolder(job.path).metrics())
+    groups = [[own] if own[0].plan.batched else [[job] for job in own] for own in shapes.values()]
+    count = sum(map(len, shapes.values()))
     failures: dict[tuple[str, str], Failure] = {}
     write_stored(out / FAILURES, Failures(failures=[]))
     answers: Any = (
-        in_processes(perform, batches, workers or core_count(), start)
+        in_processes(perform, groups, workers or core_count(), start)
         if scheduler is None or not count
-        else on_cluster(perform, batches, scheduler)
+        else on_cluster(perform, groups, scheduler)
     )
     with closing(answers), progress("Runs", count) as advance:
-        for done, (job, answer) in enumerate(answers, 1):
+        for done, (job, answer) in enumerate(_by_job(answers), 1):
             if isinstance(answer, Exception):
                 name = job.path.parent.relative_to(out.resolve()).as_posix()
                 earlier = failures.get((name, str(answer)))
@@ -173,22 +190,39 @@ def run_sweep(
     return SweepResult(len(jobs), count - failed, len(jobs) - count, list(failures.values()), out)
 
 
-def perform(job: Job) -> Mapping[str, bytes] | Exception | None:
-    """A worker's part. It answers with the run's files if they travel, or with what went wrong."""
+def _by_job(answers: Iterable[tuple[Sequence[Job], Any]]) -> Iterator[tuple[Job, Answer]]:
+    for jobs, answer in answers:  # a lost worker has one error for all its jobs
+        yield from zip(jobs, answer if isinstance(answer, list) else repeat(answer), strict=False)
+
+
+def perform(jobs: Sequence[Job]) -> list[Answer]:
+    """A worker's part, for jobs of one shape. It answers for each."""
     use_one_thread()
     try:
         with tempfile.TemporaryDirectory(prefix="shieldwall-") as scratch:
-            path = job.path if job.files is None else Path(scratch)
-            write_files(path, job.files or {})
-            experiment = _bench.experiment(job)
-            folder = experiment.run(job.seed, path)
-            if job.exact:
-                experiment.evaluate(folder)
-            return None if job.files is None else _contents(path)
-    except ShieldwallError as error:
-        return error
+            slots = []
+            for place, job in enumerate(jobs):
+                path = job.path if job.files is None else Path(scratch, str(place))
+                write_files(path, job.files or {})
+                known = place and job.plan == jobs[place - 1].plan
+                experiment = slots[-1].experiment if known else _bench.experiment(job)
+                slots.append(Slot(experiment, job.seed, path))
+            train_together(slots)
+            answers: list[Answer] = []
+            for job, (experiment, _, path) in zip(jobs, slots, strict=True):
+                if job.exact:
+                    experiment.evaluate(RunFolder(path))
+                answers.append(None if job.files is None else _contents(path))
+            return answers
     except Exception as error:
-        return RuntimeError(f"{type(error).__name__}: {error}")
+        ours = isinstance(error, ShieldwallError)
+        fault = error if ours else RuntimeError(f"{type(error).__name__}: {error}")
+    if len(jobs) == 1:
+        return [fault]
+    # One run that diverges, say, must not cost the others: try each cell, and then each run.
+    cells = [list(own) for _, own in groupby(jobs, lambda job: job.path.parent)]
+    parts = cells if len(cells) > 1 else [[job] for job in jobs]
+    return [answer for part in parts for answer in perform(part)]
 
 
 class _Bench:
@@ -203,7 +237,7 @@ class _Bench:
 
     def experiment(self, job: Job) -> Experiment:
         with self._lock:
-            wanted = job.plan, job.rules
+            wanted = job.plan.shape, job.rules
             found = next((each for key, each in self._experiments if key == wanted), None)
             if found is None:
                 try:
@@ -213,7 +247,7 @@ class _Bench:
                 self._experiments = [(wanted, found), *self._experiments][: self._KEPT]
         if isinstance(found, NoShieldError):
             raise found
-        return found
+        return found if found.plan == job.plan else Experiment(job.plan, found.task, found.shielded)
 
     def _task_of(self, job: Job) -> Task:
         setup = job.plan.setup

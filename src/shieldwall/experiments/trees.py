@@ -1,5 +1,6 @@
 """Weights and checkpoints on disk: the arrays of a pytree, each under its path."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,15 +22,17 @@ def write_tree(path: Path, tree: object, mark: str | None = None) -> None:
     write_archive(path, path.stem, FORMAT_VERSION, {"mark": mark}, arrays, compress=False)
 
 
-def read_tree(path: Path, like: Tree, mark: str | None = None) -> Tree:
-    """Every array must have the path, shape and type that it has in `like`."""
+def read_tree(
+    path: Path, like: Tree, mark: str | None = None, optional: Sequence[str] = ()
+) -> Tree:
+    """Every array must have the path, shape and type that it has in `like`, which fills gaps."""
     header, arrays = read_archive(path, path.stem, FORMAT_VERSION)
     if header.get("mark") != mark:
         raise InputError(f"{str(path)!r} belongs to another run.")
 
     def fill(key: jax.tree_util.KeyPath, leaf: np.ndarray) -> np.ndarray:
         name = _stored_name(key)
-        found = arrays.get(name)
+        found = arrays.get(name, leaf if name in optional else None)
         if found is None or (found.shape, found.dtype) != (leaf.shape, leaf.dtype):
             held = "missing" if found is None else f"{found.dtype}{list(found.shape)}"
             raise InputError(

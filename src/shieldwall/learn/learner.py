@@ -49,6 +49,10 @@ class Learner(ABC):
     ) -> tuple[LearnerState, Losses]:
         """Learn from one rollout."""
 
+    def with_networks(self, state: LearnerState, networks: Networks) -> LearnerState:
+        """An untrained `state` that starts from trained networks instead."""
+        return state._replace(networks=networks)
+
     def make_networks(
         self, key: Array, controllers: int, central: bool = False, **shapes: tuple[int, int, float]
     ) -> Networks:

@@ -15,10 +15,15 @@ from shieldwall.play.episode import ShieldedGame
 
 MAX_WEIGHTS = 200_000_000
 _GIB = 2**30
+_MARGIN, _MAX_RUNS = 3, 4096
 
 
-def require_room(env: ShieldedGame, controllers: Controllers, settings: Settings) -> None:
-    """The estimate errs on the low side, so that a run which fits is not refused."""
+def require_room(env: ShieldedGame, controllers: Controllers, settings: Settings) -> int:
+    """How many such runs may train at once.
+
+    The estimate errs on the low side, so that one run which fits is not refused. Several get a
+    margin.
+    """
     if isinstance(controllers, Centralised):
         count, actions, look = 1, math.prod(env.game.action_counts), env.global_state
     else:
@@ -50,6 +55,7 @@ def require_room(env: ShieldedGame, controllers: Controllers, settings: Settings
             f"and batches of {settings.batch:,} steps, and there are {room / _GIB:,.1f} GiB. "
             + max(needs, key=needs.__getitem__)
         )
+    return int(max(min(room / total / _MARGIN, _MAX_RUNS), 1))
 
 
 def _memory() -> float:

@@ -79,6 +79,9 @@ class IQL(QLearner):
         )
         return untrained(networks, Replay(empty, jnp.int32(0), networks))
 
+    def with_networks(self, state: LearnerState, networks: Networks) -> LearnerState:
+        return state._replace(networks=networks, memory=state.memory._replace(targets=networks))
+
     def update(
         self, state: LearnerState, experience: Experience, key: Array
     ) -> tuple[LearnerState, Losses]:

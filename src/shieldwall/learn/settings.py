@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
+from os import PathLike
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from shieldwall.errors import InputError, unknown
@@ -189,8 +191,11 @@ def _checked(name: str, value: Any) -> Any:
 class Training(NamedTuple):
     """What to train, and for how long. None leaves the choice to the task or the command."""
 
-    algo: str
-    steps: float | None
-    seeds: int | None
-    first_seed: int
-    settings: Mapping[str, Any]
+    algo: str = "ippo"
+    steps: float | None = None
+    seeds: int | None = None
+    first_seed: int = 0
+    settings: Mapping[str, Any] = MappingProxyType({})
+    init: str | PathLike[str] | None = None
+    batch: bool | None = None
+    tensorboard: bool = False

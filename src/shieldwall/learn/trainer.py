@@ -1,23 +1,25 @@
 """Training a team: compiled chunks, and the checks between them."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from shieldwall.errors import InputError, ShieldError, require_whole
-from shieldwall.learn.algorithms import controllers_for
+from shieldwall.learn.algorithms import controllers_for, learner_for
 from shieldwall.learn.compilation import FOR_LEARNING, FOR_PLAYING, FOR_RUNNING_ONCE
 from shieldwall.learn.controllers import Centralised, Percept
 from shieldwall.learn.memory import require_room
 from shieldwall.learn.program import Evaluation, Program, TrainingState, Weights, learn
 from shieldwall.learn.rollout import Faults, Metrics
-from shieldwall.learn.settings import resolve_settings
+from shieldwall.learn.settings import Settings, resolve_settings
 from shieldwall.play.episode import Episode, ShieldedGame, require_sound
 from shieldwall.play.selector import best
 from shieldwall.timing import compiling
@@ -41,6 +43,7 @@ class Trainer:
         updates: The length of a run, in updates of `settings.batch` steps.
         steps: The same in steps: what was asked for, rounded up.
         central: Whether the policy chooses joint actions.
+        capacity: How many runs the memory holds at once.
     """
 
     def __init__(
@@ -58,11 +61,17 @@ class Trainer:
         self.updates = -(-steps // self.settings.batch)
         self.steps = self.updates * self.settings.batch
         controllers = controllers_for(algo, env)
-        require_room(env, controllers, self.settings)
+        self.capacity = require_room(env, controllers, self.settings)
         self.central = isinstance(controllers, Centralised)
-        traced = jax.tree.map(lambda value: jax.device_put(np.float32(value)), self.settings)
-        self._program = Program(env, traced, controllers)
+        self._traced = jax.tree.map(lambda value: jax.device_put(np.float32(value)), self.settings)
+        self._program = Program(env, self._traced, controllers)
         self._packed = _pack(self._program)
+
+    def varied(self, settings: Sequence[Settings]) -> "Trainer":
+        """For a batch whose runs each have their own `settings`. Only the floats may differ."""
+        varied = copy(self)
+        varied._traced = jax.device_put(jax.tree.map(lambda *own: np.float32(own), *settings))
+        return varied
 
     def warm_up(self, seeds: Seeds = 0) -> None:
         """Compile `init` and `advance` now, for as many seeds."""
@@ -70,7 +79,18 @@ class Trainer:
             self.advance(self.init(seeds), 0)
 
     def init(self, seeds: Seeds) -> TrainingState:
-        return _start(*self._packed, _seed_array(seeds))
+        return _start(*self._packed, self._traced, _seed_array(seeds))
+
+    @cached_property
+    def blank_weights(self) -> Weights:
+        """The shapes and types of one run's weights."""
+        return jax.eval_shape(lambda: self.weights(self._program.start(jnp.uint32(0))))
+
+    def with_weights(self, state: TrainingState, weights: Weights) -> TrainingState:
+        """One run's `init`, with a trained policy in place of the random one."""
+        learned = state.learner_state._replace(multiplier=weights.multiplier)
+        learned = learner_for(self.settings).with_networks(learned, weights.networks)
+        return state._replace(scales=weights.scales, learner_state=learned)
 
     def done(self, state: TrainingState) -> bool:
         return bool(np.min(state.update) >= self.updates)
@@ -99,16 +119,17 @@ class Trainer:
         update, key, runner, scales, learned = jax.device_put(state)
         # Updates overwrite the learner's state, so that a replay buffer is not copied at each.
         learned = jax.device_put(learned, may_alias=False)
-        settings, total, rows = self._program.settings, jax.device_put(np.int32(self.updates)), []
+        settings, total, rows = self._traced, jax.device_put(np.int32(self.updates)), []
         for _ in range(count):
             weights = Weights(learned.networks, learned.multiplier, scales, None)
-            runner, rollout = _play(*self._packed, total, runner, weights, key, update)
+            runner, rollout = _play(*self._packed, settings, total, runner, weights, key, update)
             learned, scales, update, losses = _learn(
                 settings, total, learned, scales, rollout, key, update
             )
             _require_none(rollout.faults)
             rows.append(rollout.metrics._replace(**losses._asdict()))
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(learned.networks)):
+        # A batch's weights are too many to fetch from an accelerator.
+        if not (_finite_there(learned.networks) if update.ndim else _finite(learned.networks, np)):
             raise InputError(
                 "Training diverged: the weights are no longer finite. Check that the task's "
                 "observations and rewards are finite, or lower learning_rate."
@@ -139,7 +160,7 @@ class Trainer:
         """Fresh episodes of the final policy, in `env` if given, as numpy arrays."""
         require_whole("The number of evaluation episodes", episodes, 1, 2**20)
         packed = self._packed if env is None else _pack(replace(self._program, env=env))
-        evaluation, faults = _evaluate(*packed, episodes, weights, _seed_array(seeds))
+        evaluation, faults = _evaluate(*packed, episodes, self._traced, weights, _seed_array(seeds))
         _require_none(faults)
         return Evaluation(*map(np.asarray, evaluation))
 
@@ -177,45 +198,62 @@ def _pack(program: Program) -> tuple[Any, list[Any]]:
     return (structure, static), arrays
 
 
-def _unpack(form: Any, arrays: list[Any]) -> Program:
+def _unpack(form: Any, arrays: list[Any], settings: Settings) -> Program:
     structure, static = form
     pairs = zip(static, arrays, strict=True)
-    return jax.tree.unflatten(structure, [fixed if leaf is None else leaf for fixed, leaf in pairs])
+    leaves = [fixed if leaf is None else leaf for fixed, leaf in pairs]
+    return replace(jax.tree.unflatten(structure, leaves), settings=settings)
 
 
-def _each_seed(function: Callable[..., Any], one_for_each: Array) -> Any:
-    return jax.vmap(function) if one_for_each.ndim else function
+def _each_seed(function: Callable[..., Any], settings: Settings, *own: Any) -> Any:
+    """`function(settings, *own)`, for each run if the last of `own` has an axis for runs."""
+    if not own[-1].ndim:
+        return function(settings, *own)
+    varied = 0 if np.ndim(settings.discount) else None
+    return jax.vmap(function, (varied, *[0] * len(own)))(settings, *own)
 
 
 @tuned(FOR_RUNNING_ONCE, static_argnums=0)
 @full_precision()
-def _start(form: Any, arrays: Any, seeds: Array) -> TrainingState:
-    state = _each_seed(partial(Program.start, _unpack(form, arrays)), seeds)(seeds)
+def _start(form: Any, arrays: Any, *own: Any) -> TrainingState:
+    state = _each_seed(lambda settings, seed: _unpack(form, arrays, settings).start(seed), *own)
     # A weakly typed leaf would make the second update, or a resumed one, compile again.
     return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), state)
 
 
 @tuned(FOR_PLAYING, static_argnums=0)
 @full_precision()
-def _play(form: Any, arrays: Any, updates: Array, *own: Any) -> Any:
-    return _each_seed(partial(Program.play, _unpack(form, arrays), updates=updates), own[-1])(*own)
+def _play(form: Any, arrays: Any, settings: Settings, updates: Array, *own: Any) -> Any:
+    def play(settings: Settings, *own: Any) -> Any:
+        return partial(_unpack(form, arrays, settings).play, updates=updates)(*own)
+
+    return _each_seed(play, settings, *own)
 
 
 @tuned(FOR_LEARNING, donate_argnums=2)
 def _learn(settings: Any, updates: Array, *own: Any) -> Any:
-    return _each_seed(partial(learn, settings, updates=updates), own[-1])(*own)
+    return _each_seed(partial(learn, updates=updates), settings, *own)
 
 
 @tuned(FOR_RUNNING_ONCE, static_argnums=(0, 2))
 @full_precision()
-def _evaluate(form: Any, arrays: Any, count: int, weights: Weights, seeds: Array) -> Any:
-    evaluate = partial(Program.evaluate, _unpack(form, arrays), count=count)
-    return _each_seed(evaluate, seeds)(weights, seeds)
+def _evaluate(form: Any, arrays: Any, count: int, *own: Any) -> Any:
+    def evaluate(settings: Settings, weights: Weights, seed: Array) -> Any:
+        return _unpack(form, arrays, settings).evaluate(weights, seed, count)
+
+    return _each_seed(evaluate, *own)
 
 
 @jax.jit
 def _best_profile(selector: Any) -> Array:
-    return _each_seed(best, selector.current)(selector)
+    return (jax.vmap(best) if selector.current.ndim else best)(selector)
+
+
+def _finite(tree: Any, xp: Any = jnp) -> Any:
+    return xp.array([xp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+
+
+_finite_there = jax.jit(_finite)
 
 
 def _seed_array(seeds: Seeds) -> np.ndarray:

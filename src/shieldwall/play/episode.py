@@ -78,6 +78,7 @@ class ShieldedGame(eqx.Module):
     shield: Shield
     monitor: Monitor = eqx.field(static=True)
     opponents: Opponents | None = None
+    memory_shown: bool = eqx.field(static=True, default=True)
 
     @property
     def game(self) -> Game[Any]:
@@ -102,11 +103,15 @@ class ShieldedGame(eqx.Module):
     def observe(self, episode: Episode) -> Float[Array, "agents features"]:
         """The game's observations, followed by the shield's features."""
         seen = self.game.observe(episode.state, episode.time)
-        return jnp.concatenate([seen, self.shield.features(episode.memory)], axis=-1)
+        return jnp.concatenate([seen, self._features(episode)], axis=-1)
 
     def global_state(self, episode: Episode) -> Float[Array, " features"]:
         seen = self.game.global_state(episode.state, episode.time)
-        return jnp.concatenate([seen, self.shield.features(episode.memory).ravel()])
+        return jnp.concatenate([seen, self._features(episode).ravel()])
+
+    def _features(self, episode: Episode) -> Float[Array, "agents features"]:
+        features = self.shield.features(episode.memory)
+        return features if self.memory_shown else features[:, :0]
 
     def observation_bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The least and greatest value of each feature of `observe`."""

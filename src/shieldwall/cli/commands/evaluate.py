@@ -1,42 +1,65 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from shieldwall.cli.arguments import Json, limit_flags, prepare
-from shieldwall.cli.output import print_json
+from shieldwall.cli.arguments import Json, Settings, pairs, prepare, request_flags
+from shieldwall.cli.output import print_json, print_table
 from shieldwall.cli.training import print_exact
 from shieldwall.errors import InputError
 from shieldwall.limits import DEFAULT_LIMITS, Limits
 
+_COLUMNS = ("arm", "episodes", "team_return", "success_rate", "violation_rate")
 
-@limit_flags
+
+@request_flags(resolved=False)
 def evaluate(
     folder: Annotated[Path, Argument(metavar="DIR", help="A run, or a folder of runs.")],
     *,
     task: Annotated[
         str | None, Option(help="The runs' task, if it is your own: a folder imports no code.")
     ] = None,
-    limits: Limits,
+    on: Annotated[str | None, Option(metavar="TASK", help="Play another task.")] = None,
+    settings: Settings = None,
+    episodes: Annotated[
+        int | None, Option(help="Episodes to sample on other terms. [default: 256]")
+    ] = None,
+    request: dict[str, Any],
     as_json: Json = False,
 ) -> None:
-    """Compute trained policies' return, regret and risk from the graph, with and without shield."""
+    """Compute trained policies' return, regret and risk from the graph, with and without shield.
+
+    With --set, --on or a shield's options, they play on those terms and not on their own.
+    """
     prepare()
 
-    from shieldwall.experiments.evaluation import evaluate_runs
+    from shieldwall.experiments.evaluation import evaluate_elsewhere, evaluate_runs
     from shieldwall.experiments.folder import find_runs
 
     runs = [run for run in find_runs(folder) if run.result]
     if not runs:
         raise InputError(f"No run in {str(folder)!r} has finished. Repeat its command to resume.")
-    results = evaluate_runs(runs, task, None if limits == DEFAULT_LIMITS else limits)
     names = [run.path.relative_to(folder).as_posix() for run in runs]
-    if as_json:
+    elsewhere = on or settings or episodes is not None or request.keys() - vars(DEFAULT_LIMITS)
+    if elsewhere:
+        played = evaluate_elsewhere(runs, task, on, pairs(settings), request, episodes)
+        results = [each.exact for each in played]
         rows = [
-            {"folder": name, **run.result.model_dump(), "exact": exact.model_dump()}
-            for name, run, exact in zip(names, runs, results, strict=True)
-            if run.result
+            {"seed": run.record.seed, **each.model_dump()}
+            for run, each in zip(runs, played, strict=True)
         ]
-        print_json({"runs": rows})
     else:
-        print_exact(names, results, "run")
+        results = [*evaluate_runs(runs, task, Limits.from_keywords(request) if request else None)]
+        rows = [
+            {**run.require_result().model_dump(), "exact": exact and exact.model_dump()}
+            for run, exact in zip(runs, results, strict=True)
+        ]
+    rows = [{"folder": name, **row} for name, row in zip(names, rows, strict=True)]
+    if as_json:
+        print_json({"runs": rows})
+        return
+    if elsewhere:
+        header = ["run", *(key.replace("_", " ") for key in _COLUMNS)]
+        print_table(([row[key] for key in ("folder", *_COLUMNS)] for row in rows), header)
+        print()
+    print_exact(names, results, "run")

@@ -6,6 +6,7 @@ from typer import Argument, Exit, Option
 
 from shieldwall.cli.arguments import Json, limit_flags, prepare
 from shieldwall.cli.output import print_json, print_table
+from shieldwall.cli.training import Batch, Board
 from shieldwall.limits import Limits
 from shieldwall.progress import show_progress
 
@@ -30,6 +31,8 @@ def sweep(
         bool, Option("--dry-run", help="Check the file and list its cells; run nothing.")
     ] = False,
     max_runs: Annotated[int, Option(min=1, help="Refuse a sweep with more runs.")] = 10_000,
+    batch: Batch = None,
+    tensorboard: Board = False,
     limits: Limits,
     as_json: Json = False,
 ) -> None:
@@ -48,7 +51,15 @@ def sweep(
         else:
             print_table(rows, header)
         return
-    tally = run_sweep(jobs, out, workers=workers, scheduler=scheduler, start=start_worker)
+    tally = run_sweep(
+        jobs,
+        out,
+        workers=workers,
+        scheduler=scheduler,
+        start=start_worker,
+        batch=batch,
+        tensorboard=tensorboard,
+    )
     counts = {"runs": tally.runs, "ran": tally.ran, "skipped": tally.skipped, "out": str(out)}
     if as_json:
         print_json({**counts, "failures": [failure.model_dump() for failure in tally.failures]})

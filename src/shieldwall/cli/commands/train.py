@@ -36,7 +36,7 @@ def train(
     from shieldwall.experiments.runs import trained
 
     seeds = seed_range(1 if learning.seeds is None else learning.seeds, learning.first_seed)
-    plan = plan_of(task, request, learning.algo, learning.steps, learning.settings)
+    plan = plan_of(task, request, learning)
     with trained(task, plan, seeds, out) as (experiment, folders):
         for folder in folders * exact:
             experiment.evaluate(folder)
