@@ -41,6 +41,7 @@ nav:
       - saved-shields.md
   - Training:
       - learners.md
+      - own-learner.md
       - experiments.md
       - replay.md
       - study.md

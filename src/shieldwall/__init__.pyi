@@ -52,6 +52,8 @@ from shieldwall.graph.file import load_graph as load_graph
 from shieldwall.graph.trace import Counterexample as Counterexample
 from shieldwall.graph.trace import TraceStep as TraceStep
 from shieldwall.infer.learned_opponent import LearnedOpponent as LearnedOpponent
+from shieldwall.learn.interface import Learner as Learner
+from shieldwall.learn.interface import Transitions as Transitions
 from shieldwall.logic.monitor import Monitor as Monitor
 from shieldwall.runtime.agent import Agent as Agent
 from shieldwall.runtime.agent import load_agent as load_agent

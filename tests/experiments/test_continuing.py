@@ -135,7 +135,7 @@ def test_a_policy_plays_under_another_shield_and_with_other_parameters(first, fo
 
 
 def test_the_memory_of_a_shield_that_the_policy_never_had_is_hidden(first):
-    options = {"shield": "probabilistic", "agent": "player_0+player_1", "bound": 0.05}
+    options = {"shield": "probabilistic", "agent": "player_0", "bound": 0.05}
     played = sw.evaluate(first, slide=0.1, episodes=2000, **options)
     assert played.arm.startswith("probabilistic") and played.violation_rate < 0.07
 
@@ -145,3 +145,11 @@ def test_a_task_that_the_policy_does_not_fit_is_refused(first, folder, command):
         sw.evaluate(first, on="chicken", shield="none", formula="true")
     status, _, err = command("train", *FLAGS, "--init", folder / "nowhere")
     assert status == 2 and "no folder" in err
+
+
+def test_a_run_from_a_trained_one_succeeds_at_once(tmp_path):
+    sw.train("pressure-plate", steps=20_000, out=tmp_path)
+    (anew,), (started,) = (
+        sw.train("pressure-plate", steps=512, first_seed=1, init=init) for init in (None, tmp_path)
+    )
+    assert anew.result.success_rate < 0.5 and started.result.success_rate > 0.8

@@ -58,7 +58,8 @@ def test_every_learners_policy_is_reproduced(algo, shared):
         expected = np.asarray(learner.policy(weights.networks, weights.multiplier, percept, None))
     for agent, count in enumerate([4, 3, 4]):
         policy = _policy(weights, agent, count)
-        found = list(map(policy.probabilities, seen[:, agent], masks[:, agent, :count]))
+        steps = zip(seen[:, agent], masks[:, agent, :count], strict=True)
+        found = [policy.step(*given, policy.blank)[0] for given in steps]
         np.testing.assert_allclose(found, expected[:, agent, :count], atol=1e-5)
 
 

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 from shieldwall.api.keywords import AnyTask, File, Masks, Profiles, resolve_call
 from shieldwall.errors import unknown
 from shieldwall.experiments import runs, sweeps, transfer
+from shieldwall.experiments.code import load_code
 from shieldwall.experiments.experiment import TrainedRun
 from shieldwall.experiments.plan import plan_of, seed_range
+from shieldwall.learn.interface import Learner
 from shieldwall.learn.settings import Training
 from shieldwall.learn.trainer import EVALUATION_EPISODES
 from shieldwall.limits import DEFAULT_LIMITS, Limits
@@ -18,11 +20,14 @@ from shieldwall.spec.task import Task
 if TYPE_CHECKING:
     from shieldwall.experiments.comparison import Comparison
 
+_LATE = ("init", "batch", "tensorboard", "network")
+
 
 def train(
     task: AnyTask,
     *,
-    algo: str = "ippo",
+    algo: str | type[Learner] = "ippo",
+    network: Any = None,
     steps: float | None = None,
     seeds: int = 1,
     first_seed: int = 0,
@@ -54,7 +59,9 @@ def train(
 
     Args:
         task: A built-in name, `package.module:name`, `file.py:name`, a `Task` or a `Game`.
-        algo: The learner.
+        algo: A built-in learner's name, or a subclass of `Learner`.
+        network: An Equinox module from one vector to another, or a class or function that makes
+            one as `network(inputs, outputs, key=key)`. This and `algo` may be `file.py:name`.
         steps: Joint steps for each seed. By default the task's `steps`, or else 100,000.
         seeds: How many seeds to run, counting from `first_seed`.
         settings: The learner's settings, such as `{"learning_rate": 1e-3}`.
@@ -78,7 +85,8 @@ def train(
 def compare(
     task: AnyTask,
     *,
-    algo: str = "ippo",
+    algo: str | type[Learner] = "ippo",
+    network: Any = None,
     steps: float | None = None,
     seeds: int = 3,
     first_seed: int = 0,
@@ -120,7 +128,7 @@ def compare(
 def _resolved(arguments: Mapping[str, Any]) -> tuple[Task, Request, Training]:
     given = {name: arguments[name] for name in Training._fields if arguments[name] is not None}
     # A task's own parameter of such a name came first, and keeps its meaning.
-    late = {name: given.pop(name) for name in ("init", "batch", "tensorboard") if name in given}
+    late = {name: given.pop(name) for name in _LATE if name in given}
     task, request = resolve_call(arguments, late)
     given |= {name: late[name] for name in Training._fields if name in late}
     return task, request, Training(**given)
@@ -130,6 +138,8 @@ def evaluate(
     run: "TrainedRun | File",
     *,
     task: "AnyTask | None" = None,
+    algo: str | type[Learner] | None = None,
+    network: Any = None,
     on: "AnyTask | None" = None,
     episodes: int = EVALUATION_EPISODES,
     exact: bool = False,
@@ -139,7 +149,7 @@ def evaluate(
     """Play a trained policy on other terms, such as `layout=...` or `shield="none"`.
 
     Args:
-        run: A run, or its folder. For a folder, `task` is as for `open_run`.
+        run: A run, or its folder. For a folder, `task`, `algo` and `network` are as for `open_run`.
         on: Another task. By default the run's, with the parameters that you give changed.
         exact: Also compute the policy's values from the graph.
         keywords: The task's parameters, and a shield's options as for `certify`. Without `shield`
@@ -148,11 +158,12 @@ def evaluate(
     Raises:
         InputError: The policy does not fit the agents, observations or actions there.
     """
-    opened = run if isinstance(run, TrainedRun) else runs.open_run(run, task)
+    if not isinstance(run, TrainedRun):
+        run = open_run(run, task=task, algo=algo, network=network)
     options = {name: keywords.pop(name) for name in KEYWORDS if name in keywords}
-    home = opened.experiment
+    home = run.experiment
     other = transfer.other_task(home.task, task, on, {**(parameters or {}), **keywords})
-    return transfer.evaluation(opened, transfer.transferred(home, other, options), episodes, exact)
+    return transfer.evaluation(run, transfer.transferred(home, other, options), episodes, exact)
 
 
 def sweep(
@@ -162,6 +173,8 @@ def sweep(
     workers: int | None = None,
     scheduler: str | None = None,
     task: str | Sequence[str] = (),
+    algo: str | Sequence[str] = (),
+    network: str | Sequence[str] = (),
     max_runs: int = 10_000,
     batch: bool | None = None,
     tensorboard: bool = False,
@@ -176,7 +189,7 @@ def sweep(
         out: Where the runs go; by default, a folder in `runs/` with the file's name.
         workers: How many local processes to use; by default, one for each core.
         scheduler: The address of a Dask cluster to run on instead.
-        task: The tasks of your own that the file may import.
+        task, algo, network: The names of your own code that the file may import.
         max_runs: Refuse a sweep with more runs.
         batch: Whether cells of one shape train as one program. By default, on an accelerator.
         tensorboard: Whether to write the learning curves for TensorBoard too.
@@ -184,7 +197,11 @@ def sweep(
     """
     for name in limits.keys() - vars(DEFAULT_LIMITS).keys():
         raise unknown("limit", name, vars(DEFAULT_LIMITS))
-    trusted, folder = [task] if isinstance(task, str) else task, Path(out) if out else None
+    given = task, algo, network
+    trusted = [
+        name for own in given for name in (own if isinstance(own, list | tuple | set) else [own])
+    ]
+    folder = Path(out) if out else None
     jobs, folder = sweeps.planned(Path(file), folder, trusted, max_runs, Limits(**limits))
     return sweeps.run_sweep(
         jobs, folder, workers=workers, scheduler=scheduler, batch=batch, tensorboard=tensorboard
@@ -202,13 +219,19 @@ def report(folder: File, *, out: File | None = None, baseline: str | None = None
     return write_report(Path(folder), Path(out or Path(folder, "report")), baseline=baseline)[0]
 
 
-def open_run(folder: File, *, task: "AnyTask | None" = None) -> TrainedRun:
+def open_run(
+    folder: File,
+    *,
+    task: "AnyTask | None" = None,
+    algo: str | type[Learner] | None = None,
+    network: Any = None,
+) -> TrainedRun:
     """The finished run in a folder, or the first one below it. Its shield is certified again.
 
-    A folder never causes code to be imported, so give `task` unless it is a built-in one. A task
-    with other rules than the run's is refused.
+    A folder never causes code to be imported, so give `task`, `algo` and `network` where they are
+    your own. Other rules or code than the run's are refused.
     """
-    return runs.open_run(folder, task)
+    return runs.open_run(folder, task, load_code(algo, network))
 
 
 def export(run: File, *, out: File, task: "AnyTask | None" = None) -> dict[str, Path]:

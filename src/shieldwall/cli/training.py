@@ -21,11 +21,18 @@ Batch = Annotated[
     bool | None,
     Option(help="Train runs of one shape as one program. [default: if there is an accelerator]"),
 ]
+OwnLearner = Annotated[
+    str | None, Option("--algo", metavar="FILE.py:NAME", help="The learner, if it is your own.")
+]
+OwnNetwork = Annotated[
+    str | None, Option("--network", metavar="FILE.py:NAME", help="An Equinox network of your own.")
+]
 Board = Annotated[bool, Option("--tensorboard", help="Write the curves for TensorBoard too.")]
 
 
 def _learning(
-    algo: Annotated[str, Option(help=f"One of {', '.join(ALGORITHMS)}.")] = "ippo",
+    algo: Annotated[str, Option(help=f"One of {', '.join(ALGORITHMS)}; or FILE.py:NAME.")] = "ippo",
+    network: OwnNetwork = None,
     steps: Annotated[
         float | None, Option(metavar="INTEGER", help="Joint steps for each seed, such as 1e5.")
     ] = None,
@@ -42,7 +49,9 @@ def _learning(
     tensorboard: Board = False,
 ) -> Training:
     settings = {key: _value(text) for key, text in pairs(setting, "--setting").items()}
-    return Training(algo, whole(steps), seeds, first_seed, settings, init, batch, tensorboard)
+    return Training(
+        algo, whole(steps), seeds, first_seed, settings, init, batch, tensorboard, network
+    )
 
 
 def _value(text: str) -> Any:

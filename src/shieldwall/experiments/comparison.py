@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from shieldwall.errors import NoShieldError
+from shieldwall.experiments.code import load_code
 from shieldwall.experiments.experiment import Experiment
 from shieldwall.experiments.figures import check_figure, draw_curves
 from shieldwall.experiments.folder import (
@@ -63,7 +64,8 @@ def compare(
     if training.steps is None:
         training = training._replace(steps=task.steps or _STEPS)
     arms = arms_to_compare(task, request)
-    plans = [plan_of(task, arm, training) for arm in arms]
+    code = load_code(training.algo, training.network)
+    plans = [plan_of(task, arm, training, code=code) for arm in arms]
     if out is None:
         stem = slug(Path(task.name).name)
         last = tied(plans[-1], task, records_in(Path("runs"), f"{stem}-*/*/seed-*"))
@@ -73,7 +75,8 @@ def compare(
         check_figure(path)
     folders, missing = _train(task, plans, seeds, out, exact)
     groups = [group_of(arm, runs) for arm, runs in folders.items()]
-    title = f"{task.name}: {training.algo}, means over {len(seeds)} seed{'s' * (len(seeds) > 1)}"
+    algo = plans[-1].setup.algo
+    title = f"{task.name}: {algo}, means over {len(seeds)} seed{'s' * (len(seeds) > 1)}"
     if (bound := arms[-1].bound) is not None:
         title += f", bound {bound:g} for {' and '.join(map(str, arms[-1].agents))}"
     draw_curves(title, groups, figures)

@@ -52,6 +52,8 @@ class Evaluator:
         return ShieldedGame(Shield(env.game, bare), env.monitor, env.opponents)
 
     def values(self, weights: Weights, *, shielded: bool) -> Values:
+        if self._trainer.settings.recurrent:
+            return Values(reason="a recurrent policy depends on the whole episode, not on a state")
         # Budgets are too many to unfold, so they are followed through the game without a shield.
         budgeted = shielded and isinstance(self._trainer.env.shield.layout, BudgetLayout)
         shielded = shielded and not budgeted

@@ -12,9 +12,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from shieldwall.display import Table, Tabular
 from shieldwall.errors import InputError, file_errors
 from shieldwall.experiments.batches import Member
 from shieldwall.experiments.boards import write_events
+from shieldwall.experiments.code import own_code, require_code
 from shieldwall.experiments.exact import Evaluator
 from shieldwall.experiments.folder import (
     CHECKPOINT,
@@ -50,7 +52,9 @@ class Experiment:
         setup = plan.setup
         self.plan, self.task, self.shielded = plan, task, shielded
         self.name = plan.name or shielded.name
-        self.trainer = Trainer(shielded.env, setup.algo, setup.steps, setup.settings)
+        self.trainer = Trainer(
+            shielded.env, setup.algo, setup.steps, setup.settings, code=plan.code
+        )
         self.evaluator = Evaluator(self.trainer, plan.limits, shielded.best_return)
         self._profiles = shielded.env.shield.layout.profiles
 
@@ -89,6 +93,7 @@ class Experiment:
 
     def open(self, folder: RunFolder) -> "TrainedRun":
         result = folder.require_result()
+        require_code(folder, self.plan.code, "Give the code that it was trained with.")
         weights = read_tree(folder.path / WEIGHTS, self.trainer.blank_weights)
         if not 0 <= weights.profile < max(len(self._profiles), 1):
             raise InputError(f"{str(folder.path / WEIGHTS)!r} names a profile that the run lacks.")
@@ -148,6 +153,7 @@ class Experiment:
             profiles=list(self._profiles),
             limits=asdict(self.plan.limits),
             versions=_versions(),
+            code=own_code(self.plan.setup, self.plan.code, self.shielded.env),
         )
 
 
@@ -162,7 +168,7 @@ def _versions() -> dict[str, str]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TrainedRun:
+class TrainedRun(Tabular):
     """One finished run.
 
     Attributes:
@@ -178,15 +184,32 @@ class TrainedRun:
     def __repr__(self) -> str:
         return f"TrainedRun({self.result})"
 
+    def _table(self) -> Table:
+        setup = self.experiment.plan.setup
+        about = {"task": setup.task, "shield": self.experiment.name, "learner": setup.algo}
+        about |= {"network": setup.network, **self.result.model_dump()}  # type: ignore[dict-item]
+        return Table([(k.replace("_", " "), v) for k, v in about.items() if v is not None])
+
     def policy(self, observations: Any, masks: Any) -> Any:
         """Action probabilities [agents, actions], from observations and masks stacked by agent.
 
         For `joint-ppo` it maps the global state and the mask of joint actions instead.
         """
-        seen_shapes, mask_shape = self._shapes
+        if self.experiment.trainer.settings.recurrent:
+            raise InputError("This policy is recurrent, so call `act`, which carries its memory.")
+        return self.act(observations, masks)[0]
+
+    def act(self, observations: Any, masks: Any, memory: Any = None) -> tuple[Any, Any]:
+        """As `policy`, but gives `(probabilities, memory)`.
+
+        Pass that memory to the next step, and none to the first of an episode.
+        """
+        trainer, (seen_shapes, mask_shape) = self.experiment.trainer, self._shapes
         seen = _array("observations", observations, np.float32, seen_shapes)
-        allowed = _array("masks", masks, bool, [mask_shape])
-        return self.experiment.trainer.policy(self.weights, seen, allowed)
+        allowed, held = _array("masks", masks, bool, [mask_shape]), trainer.blank_memory
+        if held is not None and memory is not None:
+            held = _array("memories", memory, np.float32, [held.shape])
+        return trainer.act(self.weights, seen, allowed, held)
 
     @cached_property
     def _shapes(self) -> tuple[list[tuple[int, ...]], tuple[int, ...]]:

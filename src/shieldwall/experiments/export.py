@@ -15,7 +15,7 @@ from shieldwall.experiments.plan import slug
 from shieldwall.experiments.runs import reopen
 from shieldwall.files import check_output
 from shieldwall.game.padding import shortest_observations
-from shieldwall.learn.network import Network
+from shieldwall.learn.network import Layer
 from shieldwall.learn.program import Weights
 from shieldwall.learn.scales import LARGEST, LEAST_VARIANCE
 from shieldwall.runtime.agent import KIND, SavedAgent
@@ -33,6 +33,11 @@ def export_run(
         raise InputError(
             f"{str(folder)!r} holds {1 + len(others)} runs, and agents that trained apart make no "
             f"team. Give one seed's folder, such as {str(run.path)!r}."
+        )
+    if run.record.code is not None:
+        raise InputError(
+            "This run has a learner or network of your own, which an agent's file cannot hold: it "
+            "is run without JAX. Use open_run for the policy, and certify --out for the shield."
         )
     if run.record.setup.algo == "joint-ppo":
         raise InputError(
@@ -93,10 +98,11 @@ def _policy(weights: Weights, controller: int, actions: int) -> Policy:
         limit=LARGEST,
         networks=tuple(_layers(weights.networks[n], controller, actions + greedy) for n in used),
         factors=np.array([factors[name] for name in used], np.float32),
+        memory=_layers(unit, controller) if (unit := weights.networks.get("memory")) else (),
     )
 
 
-def _layers(network: Network, controller: int, outputs: int) -> Layers:
+def _layers(network: Sequence[Layer], controller: int, outputs: int | None = None) -> Layers:
     copies, members, _ = network[0].bias.shape
     copy, member = divmod(controller % (copies * members), members)  # anonymous agents have one
     *hidden, (weight, bias) = (

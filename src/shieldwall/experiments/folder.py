@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from shieldwall.errors import InputError, file_errors
 from shieldwall.files import check_output, read_text, replacing
@@ -43,8 +43,8 @@ class Setup(Stored):
         shield: The other fields of `Request`, with profiles spelt out, and hashes in place
             of a saved shield's path and an opponent's folder.
         settings: Every setting of the learner.
-        init: A hash of the weights that it starts from. None is not stored, as it would rename the
-            folders of sweeps.
+        init, network: A hash of the weights that it starts from, and the name of the user's
+            network. None is not stored, as it would rename the folders of sweeps.
     """
 
     task: str
@@ -56,6 +56,7 @@ class Setup(Stored):
     steps: int
     settings: dict[str, Any]
     init: str | None = Field(None, exclude_if=lambda init: init is None)
+    network: str | None = Field(None, exclude_if=lambda network: network is None)
 
 
 class Rules(Stored):
@@ -72,6 +73,21 @@ class Rules(Stored):
     views: str | None
     traced_by: str
     play: dict[str, tuple[float, float]]
+
+
+class OwnCode(Stored):
+    """What tells the user's learner and network from all others.
+
+    Attributes:
+        identity: A digest of what they compute, for inputs of these shapes.
+        traced_by: As in `Rules`.
+    """
+
+    identity: str
+    traced_by: str
+    observations: tuple[PositiveInt, NonNegativeInt]
+    masks: tuple[PositiveInt, PositiveInt]
+    state: tuple[PositiveInt, NonNegativeInt] | None
 
 
 class Record(Stored):
@@ -100,6 +116,7 @@ class Record(Stored):
     mark: str | None = None
     shield_format: int = 1
     continues: int | None = None
+    code: OwnCode | None = None
 
 
 class Result(Stored):

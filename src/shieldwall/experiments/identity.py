@@ -56,7 +56,7 @@ def rules_of(task: Task, setup: Setup) -> Rules:
     return Rules(
         identity=identity_of(task),
         views=views_identity(task, setup),
-        traced_by=_tracer(),
+        traced_by=tracer(),
         play=_play(task),
     )
 
@@ -65,9 +65,9 @@ def compare_rules(stored: Rules, task: Task, setup: Setup) -> Finding:
     same_game = stored.identity == identity_of(task)
     if same_game and stored.views == views_identity(task, setup):
         return SAME
-    if stored.traced_by == _tracer():
+    if stored.traced_by == tracer():
         return Finding(False, "its views are not this task's") if same_game else OTHER
-    cause = f"its rules were traced by {stored.traced_by}, and this is {_tracer()}"
+    cause = f"its rules were traced by {stored.traced_by}, and this is {tracer()}"
     if same_game:
         return Finding(True, f"{cause}, so its views could not be compared")
     play = _play(task)
@@ -114,7 +114,7 @@ def views_identity(task: Task, setup: Setup) -> str | None:
     return digest(plain, afresh(policy_identity, task.game, projections)) if views else None
 
 
-def _tracer() -> str:
+def tracer() -> str:
     """All that a digest depends on besides the rules."""
     wide = ", in 64 bits" if jnp.result_type(float) == np.float64 else ""
     return f"shieldwall {installed_package()} with JAX {jax.__version__}{wide}"

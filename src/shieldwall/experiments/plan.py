@@ -13,6 +13,7 @@ import jax
 
 from shieldwall.errors import InputError, file_errors, require_whole
 from shieldwall.experiments.boards import require_tensorboard
+from shieldwall.experiments.code import load_code
 from shieldwall.experiments.folder import (
     INIT,
     METRICS,
@@ -27,8 +28,8 @@ from shieldwall.experiments.folder import (
 )
 from shieldwall.experiments.identity import identity_of
 from shieldwall.infer.opponent_model import WORST_CASE_NAME
-from shieldwall.learn.algorithms import require_joint_table
-from shieldwall.learn.settings import Training, resolve_settings, whole
+from shieldwall.learn.algorithms import is_joint, require_joint_table
+from shieldwall.learn.settings import NO_CODE, Code, Training, resolve_settings, whole
 from shieldwall.limits import Limits
 from shieldwall.spec.obligations import (
     compile_obligations,
@@ -44,7 +45,7 @@ from shieldwall.tasks.registry import BUILT_IN
 
 DEFAULT_STEPS = 100_000
 _HASHED = "sha256:"
-_SHAPE_OF_NETWORKS = ("hidden", "share_parameters", "anonymous")
+_SHAPE_OF_NETWORKS = ("hidden", "share_parameters", "anonymous", "recurrent")
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class Plan:
     files: Mapping[str, bytes] = field(default_factory=dict)
     batch: bool | None = None
     tensorboard: bool = False
+    code: Code = field(default=NO_CODE, compare=False)
 
     @property
     def arm(self) -> str:
@@ -87,12 +89,22 @@ class Plan:
         return hashlib.sha256(self.setup.model_dump_json().encode()).hexdigest()[:10]
 
 
-def plan_of(task: Task, request: Request, training: Training, name: str | None = None) -> Plan:
-    """Fill in the defaults and read the files. Names and formulas are checked."""
-    algo, steps = training.algo, training.steps
+def plan_of(
+    task: Task,
+    request: Request,
+    training: Training,
+    name: str | None = None,
+    code: Code | None = None,
+) -> Plan:
+    """Fill in the defaults and read the files. Names and formulas are checked.
+
+    `code` is that of `training`, if it is loaded already.
+    """
+    code = code or load_code(training.algo, training.network)
+    algo, steps = code.learner.__name__ if code.learner else str(training.algo), training.steps
     count = whole((task.steps or DEFAULT_STEPS) if steps is None else steps)
     require_whole("The number of steps", count, 1, 2**31 - 1)
-    if algo == "joint-ppo":
+    if is_joint(code.learner or algo):
         require_joint_table(task.game.action_counts)
     formula, profiles, files = request.formula, [], {}
     if request.masks is not None and request.load is None:
@@ -146,10 +158,11 @@ def plan_of(task: Task, request: Request, training: Training, name: str | None =
         shield=shield,
         algo=algo,
         steps=count,
-        settings=resolve_settings(algo, training.settings, suggested).as_dict(),
+        settings=resolve_settings(algo, training.settings, suggested, code).as_dict(),
         init=init,
+        network=code.network_name,
     )
-    return Plan(setup, request.limits, name, files, training.batch, training.tensorboard)
+    return Plan(setup, request.limits, name, files, training.batch, training.tensorboard, code)
 
 
 def request_of(setup: Setup, limits: Limits, folder: Path) -> Request:
@@ -180,8 +193,8 @@ def unpacked(plan: Plan) -> Iterator[Path]:
         yield Path(scratch)
 
 
-def task_source(name: str) -> bytes | None:
-    """The Python file that a task's name points to, if it does."""
+def source_of(name: str) -> bytes | None:
+    """The Python file that a name points to, if it does."""
     path = Path(name.rpartition(":")[0])
     return _read(path) if path.suffix == ".py" else None
 

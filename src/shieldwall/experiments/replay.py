@@ -41,20 +41,24 @@ def play(run: TrainedRun, seed: int, steps: int) -> list[Frame]:
 
     # The shield's tables and the weights are arguments, so that they are not compiled in.
     @jax.jit
-    def step(env: ShieldedGame, weights: Any, episode: Episode, key: Any) -> Any:
+    def step(env: ShieldedGame, weights: Any, episode: Episode, held: Any, key: Any) -> Any:
         choice_key, step_key = jax.random.split(jax.random.fold_in(key, episode.time))
-        policy = trainer.probabilities(weights, episode, env)
+        policy, held = trainer.act(weights, *trainer.inputs(episode, env), held)
         proposed = draw_actions(choice_key, policy)
         if trainer.central:
             proposed = jnp.stack(jnp.unravel_index(proposed, env.game.action_counts))
         masks = env.game.available(episode.state), env.allowed(episode)
-        return masks, *env.step(episode, proposed, step_key, None if trainer.central else policy)
+        return (
+            masks,
+            held,
+            *env.step(episode, proposed, step_key, None if trainer.central else policy),
+        )
 
     start_key, key = jax.random.split(jax.random.key(seed))
     episode = jax.jit(ShieldedGame.reset)(env, start_key, run.weights.profile)
     require_sound(env.failed(episode), episode.violated)
     frames: list[Frame] = []
-    earned, over = 0.0, bool(env.game.terminal(episode.state))
+    held, earned, over = trainer.blank_memory, 0.0, bool(env.game.terminal(episode.state))
 
     def frame(*taken: np.ndarray) -> Frame:
         monitor = None if episode.watched == REJECT else int(episode.watched)
@@ -63,7 +67,7 @@ def play(run: TrainedRun, seed: int, steps: int) -> list[Frame]:
         return Frame(len(frames), state, earned, monitor, notes, *taken)
 
     while not over and len(frames) < steps:
-        masks, after, outcome = jax.device_get(step(env, run.weights, episode, key))
+        masks, held, after, outcome = jax.device_get(step(env, run.weights, episode, held, key))
         require_sound(outcome.failed, outcome.violation)
         frames.append(frame(*masks, outcome.executed))
         episode, over = after, bool(outcome.terminated or outcome.truncated)

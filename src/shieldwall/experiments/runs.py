@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from shieldwall.errors import InputError
+from shieldwall.experiments.code import code_for, require_code
 from shieldwall.experiments.experiment import Experiment, TrainedRun
 from shieldwall.experiments.folder import RECORD, Record, RunFolder, first_run
 from shieldwall.experiments.plan import Plan, request_of, shield_files, unpacked
@@ -21,6 +22,7 @@ from shieldwall.game.game import Game
 from shieldwall.game.listed import ListedGame
 from shieldwall.game.opponent import Opponent
 from shieldwall.infer.opponent_model import WORST_CASE_NAME
+from shieldwall.learn.settings import NO_CODE, Code
 from shieldwall.limits import Limits
 from shieldwall.play.build import ShieldedTask, shielded_task
 from shieldwall.spec.request import Request
@@ -59,6 +61,7 @@ def seed_folders(task: Task, plan: Plan, seeds: range, parent: Path) -> dict[int
         folder.require_vacant_or(plan.setup, seed)
         if (path / RECORD).exists():
             require_rules(folder, task, "Choose another --out.")
+            require_code(folder, plan.code, "Choose another --out.")
     return paths
 
 
@@ -70,15 +73,18 @@ def build(task: Task, plan: Plan) -> Experiment:
 
 
 def reopen(
-    folder: RunFolder, task: str | Task | Game[Any] | None = None, limits: Limits | None = None
+    folder: RunFolder,
+    task: str | Task | Game[Any] | None = None,
+    limits: Limits | None = None,
+    code: Code = NO_CODE,
 ) -> Experiment:
     """The experiment that a run belongs to."""
     record = folder.record
-    opened = _task_of(record, task)
+    opened, code = _task_of(record, task), code_for(record.setup, code)
     require_rules(folder, opened, OWN_TASK)
     limits = limits or Limits.from_keywords(record.limits)
     shielded = open_shielded(opened, request_of(record.setup, limits, folder.path))
-    plan = Plan(record.setup, limits, record.arm, shield_files(folder.path))
+    plan = Plan(record.setup, limits, record.arm, shield_files(folder.path), code=code)
     return Experiment(plan, opened, shielded)
 
 
@@ -96,9 +102,9 @@ def _task_of(record: Record, given: str | Task | Game[Any] | None) -> Task:
     return open_task(given or name, record.setup.parameters)
 
 
-def open_run(folder: str | os.PathLike[str], task: Any) -> TrainedRun:
+def open_run(folder: str | os.PathLike[str], task: Any, code: Code = NO_CODE) -> TrainedRun:
     run = first_run(Path(folder))
-    return reopen(run, task).open(run)
+    return reopen(run, task, code=code).open(run)
 
 
 def open_shielded(task: Task, request: Request) -> ShieldedTask:
@@ -131,6 +137,11 @@ def trained_opponent(task: Task, folder: str) -> Opponent:
     place = Path(folder).resolve()
     if place in _opening:
         raise InputError(f"The run in {folder!r} names itself as its opponent.")
+    if first_run(folder).record.code is not None:
+        raise InputError(
+            f"The run in {folder!r} has a learner or network of your own, and a run folder never "
+            "causes code to be imported. Give its policy as one of the task's opponents."
+        )
     _opening.add(place)
     try:
         run = open_run(folder, _task_of_run(task, folder))

@@ -245,13 +245,13 @@ def _order(record: Record) -> tuple[Any, ...]:
 
 def _varying(kinds: Sequence[Hashable], details: Sequence[Mapping[str, Any]]) -> list[list[str]]:
     """What sets each mapping apart from the others of its kind, as KEY=VALUE texts."""
-    first: dict[tuple[Hashable, str], Any] = {}
+    first: dict[Hashable, Mapping[str, Any]] = {}
     pairs = list(zip(kinds, details, strict=True))
     varied = {
         (kind, key)
         for kind, own in pairs
-        for key, value in own.items()
-        if first.setdefault((kind, key), value) != value
+        for key in own.keys() | first.setdefault(kind, own).keys()
+        if own.get(key) != first[kind].get(key)
     }
     return [[f"{key}={own[key]}" for key in own if (kind, key) in varied] for kind, own in pairs]
 
@@ -273,6 +273,9 @@ def _labels(records: Sequence[Record]) -> list[str]:
     """The arm, with whatever else it takes to tell the records apart."""
     setups = [record.setup for record in records]
     details = [{"steps": s.steps, **s.settings, **s.shield, "profiles": None} for s in setups]
+    for own, setup in zip(details, setups, strict=True):
+        added = {"network": setup.network, "init": setup.init and setup.init[-8:]}
+        own |= {key: value for key, value in added.items() if value}
     kinds = [(record.setup.algo, record.arm) for record in records]
     several = len({setup.algo for setup in setups}) > 1
     labels, seen = [], Counter[str]()

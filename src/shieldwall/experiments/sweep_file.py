@@ -62,6 +62,7 @@ class _Grid(_Table):
     tasks: _Axis[Annotated[_TaskEntry, BeforeValidator(_task_table)]] = []
     formulas: _Axis[str] = []
     algos: _Axis[str] = ["ippo"]
+    networks: _Axis[str] = []
     shields: _Axis[Annotated[_ShieldEntry, BeforeValidator(_shield_table)]] = [
         _ShieldEntry(shield="contract")
     ]
@@ -87,6 +88,7 @@ class Cell:
     request: Request
     name: str | None
     algo: str
+    network: str | None
     settings: Mapping[str, Any]
     steps: int | None
     seeds: range
@@ -128,6 +130,7 @@ def _axes(grid: _Grid) -> list[list[Any]]:
         list(grid.formulas) or [None],
         grid.shields,
         grid.algos,
+        list(grid.networks) or [None],
         *grid.vary.values(),
     ]
 
@@ -135,7 +138,7 @@ def _axes(grid: _Grid) -> list[list[Any]]:
 def _cells(grid: _Grid, limits: Limits) -> Iterator[Cell]:
     for key in grid.vary.keys() & grid.settings.keys():
         raise InputError(f"The setting {key!r} is in both [settings] and [vary]. Keep one.")
-    for task, formula, shield, algo, *varied in itertools.product(*_axes(grid)):
+    for task, formula, shield, algo, network, *varied in itertools.product(*_axes(grid)):
         flags: dict[str, Any] = {
             k: tuple(v) if isinstance(v, list) else v for k, v in shield if k != "name"
         }
@@ -145,6 +148,7 @@ def _cells(grid: _Grid, limits: Limits) -> Iterator[Cell]:
             request=Request(formula=formula, limits=limits, **flags),
             name=shield.name,
             algo=algo,
+            network=network,
             settings=grid.settings | dict(zip(grid.vary, varied, strict=True)),
             steps=grid.steps,
             seeds=range(grid.first_seed, grid.first_seed + grid.seeds),

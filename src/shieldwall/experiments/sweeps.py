@@ -4,7 +4,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import chdir, closing
+from contextlib import chdir, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import groupby, repeat
 from pathlib import Path
@@ -14,6 +14,7 @@ import jax
 
 from shieldwall.errors import InputError, NoShieldError, ShieldwallError, require_whole
 from shieldwall.experiments.boards import require_tensorboard, write_events
+from shieldwall.experiments.code import load_code
 from shieldwall.experiments.experiment import Experiment
 from shieldwall.experiments.folder import (
     CHECKPOINT,
@@ -25,19 +26,20 @@ from shieldwall.experiments.folder import (
     Record,
     Rules,
     RunFolder,
+    Setup,
     check_failures_file,
     write_files,
     write_stored,
 )
 from shieldwall.experiments.identity import compare_rules, rules_of
-from shieldwall.experiments.plan import Plan, plan_of, seed_range, slug, task_source
+from shieldwall.experiments.plan import Plan, plan_of, seed_range, slug, source_of
 from shieldwall.experiments.runs import build, seed_folders
 from shieldwall.experiments.schedule import Slot, train_together
 from shieldwall.experiments.sweep_file import Cell, read_sweep
 from shieldwall.experiments.tying import records_in, tied
 from shieldwall.experiments.workers import core_count, in_processes, on_cluster
 from shieldwall.learn.compilation import use_one_thread
-from shieldwall.learn.settings import Training
+from shieldwall.learn.settings import NO_CODE, Code, Training
 from shieldwall.limits import Limits
 from shieldwall.progress import progress
 from shieldwall.spec.task import Task
@@ -54,7 +56,8 @@ class Job:
     Attributes:
         path: Its folder on the machine that runs the sweep.
         home: The sweep file's folder there.
-        source: The Python file that defines its task, if one does.
+        imports: Its learner and network as the sweep file names them. Its plan has no code.
+        sources: The Python files that those and the task's name point to.
         rules: Those of a user's task, as the machine that runs the sweep found them.
         files: For a worker that cannot see `path`, what that folder holds; else None.
     """
@@ -64,7 +67,8 @@ class Job:
     exact: bool
     path: Path
     home: Path
-    source: bytes | None
+    imports: tuple[str, str | None]
+    sources: Mapping[str, bytes | None]
     rules: Rules | None
     files: Mapping[str, bytes] | None = field(default=None, repr=False)
 
@@ -90,12 +94,19 @@ def jobs_of(cells: Sequence[Cell], home: Path, out: Path, trusted: Collection[st
     jobs: dict[Path, Job] = {}
     tasks: dict[str, Task] = {}
     known: dict[str, list[Record]] = {}
+    codes: dict[tuple[str, str | None], Code] = {}
+    named: dict[tuple[str, str], str] = {}
     for cell in cells:
-        if ":" in cell.task and cell.task not in trusted:
-            raise InputError(
-                f"The sweep names the task {cell.task!r}, and a sweep file never causes code to be "
-                "imported. If you trust that task, give the same name with --task."
-            )
+        for flag, what, spec in (
+            ("task", "task", cell.task),
+            ("algo", "learner", cell.algo),
+            ("network", "network", cell.network or ""),
+        ):
+            if ":" in spec and spec not in trusted:
+                raise InputError(
+                    f"The sweep names the {what} {spec!r}, and a sweep file never causes code to "
+                    f"be imported. If you trust that {what}, give the same name with --{flag}."
+                )
         if cell.request.masks is not None:
             raise InputError(
                 f"The sweep names the masks {cell.request.masks!r}, and a sweep file never causes "
@@ -105,19 +116,34 @@ def jobs_of(cells: Sequence[Cell], home: Path, out: Path, trusted: Collection[st
             key = repr((cell.task, cell.parameters))
             tasks[key] = task = tasks.get(key) or open_task(cell.task, cell.parameters)
             training = Training(cell.algo, cell.steps, settings=cell.settings, init=cell.init)
-            plan = plan_of(task, cell.request, training, cell.name)
-            source, rules = task_source(task.name), None
+            imports = cell.algo, cell.network
+            codes[imports] = code = codes.get(imports) or load_code(*imports)
+            plan, rules = plan_of(task, cell.request, training, cell.name, code), None
+            sources = {spec: source_of(spec) for spec in (task.name, *imports) if spec}
+            _require_own_names(named, imports, plan.setup)
             if plan.setup.rules is not None:
                 if cell.task not in known:
                     known[cell.task] = records_in(out / slug(cell.task), "*/seed-*")
                 plan, rules = tied(plan, task, known[cell.task]), rules_of(task, plan.setup)
         # The name leaves out `cell.name`, so that renaming an arm does not run it again.
-        name = f"{slug(f'{cell.algo} {replace(plan, name=None).arm}')}-{plan.fingerprint}"
+        name = f"{slug(f'{plan.setup.algo} {replace(plan, name=None).arm}')}-{plan.fingerprint}"
         seeds = seed_range(len(cell.seeds), cell.seeds.start)
+        sent = replace(plan, code=NO_CODE)
         for seed, path in seed_folders(task, plan, seeds, out / slug(cell.task) / name).items():
             exact = cell.exact or (path in jobs and jobs[path].exact)
-            jobs[path] = Job(plan, seed, exact, path, home, source, rules)
+            jobs[path] = Job(sent, seed, exact, path, home, imports, sources, rules)
     return list(jobs.values())
+
+
+def _require_own_names(
+    named: dict[tuple[str, str], str], imports: tuple[str, str | None], setup: Setup
+) -> None:
+    """Runs know code by its last name only, so two of one name would share their folders."""
+    for key, spec in zip(
+        (("learners", setup.algo), ("networks", setup.network)), imports, strict=True
+    ):
+        if spec and key[1] and named.setdefault((key[0], key[1]), spec) != spec:
+            raise InputError(f"The sweep has two {key[0]} called {key[1]!r}. Rename one of them.")
 
 
 def planned(
@@ -237,27 +263,32 @@ class _Bench:
 
     def experiment(self, job: Job) -> Experiment:
         with self._lock:
-            wanted = job.plan.shape, job.rules
+            wanted = job.plan.shape, job.rules, job.imports, job.sources
             found = next((each for key, each in self._experiments if key == wanted), None)
             if found is None:
                 try:
-                    found = build(self._task_of(job), job.plan)
+                    task, (algo, network) = self._task_of(job), job.imports
+                    with _as_sent(job, algo) as algo, _as_sent(job, network) as network:
+                        found = build(task, replace(job.plan, code=load_code(algo, network)))
                 except NoShieldError as error:
                     found = error
                 self._experiments = [(wanted, found), *self._experiments][: self._KEPT]
         if isinstance(found, NoShieldError):
             raise found
-        return found if found.plan == job.plan else Experiment(job.plan, found.task, found.shielded)
+        plan = replace(job.plan, code=found.plan.code)
+        return found if found.plan == plan else Experiment(plan, found.task, found.shielded)
 
     def _task_of(self, job: Job) -> Task:
         setup = job.plan.setup
-        key = repr((setup.task, setup.parameters, job.source, job.rules and job.rules.identity))
+        source = job.sources[setup.task]
+        key = repr((setup.task, setup.parameters, source, job.rules and job.rules.identity))
         if self._task is None or self._task[0] != key:
             if job.files is None:
                 # A local worker's process is ours to tidy; a cluster's is shared.
                 os.chdir(job.home)
                 jax.clear_caches()
-            self._task = key, _load(job)
+            with _as_sent(job, setup.task) as spec:
+                self._task = key, replace(open_task(spec, setup.parameters), name=setup.task)
         task = self._task[1]
         if job.rules is not None and not compare_rules(job.rules, task, setup).same:
             self._task = None
@@ -272,15 +303,18 @@ class _Bench:
 _bench = _Bench()
 
 
-def _load(job: Job) -> Task:
-    setup = job.plan.setup
-    if job.source is None or (job.files is None and task_source(setup.task) == job.source):
-        return open_task(setup.task, setup.parameters)
-    file, _, name = setup.task.rpartition(":")
+@contextmanager
+def _as_sent(job: Job, spec: Any) -> Iterator[Any]:
+    """A name for the code that `spec` named when the sweep began, on the machine that runs it."""
+    source = job.sources.get(spec)
+    if source is None or (job.files is None and source_of(spec) == source):
+        yield spec
+        return
+    file, _, name = spec.rpartition(":")
     with tempfile.TemporaryDirectory(prefix="shieldwall-") as scratch:
         copy = Path(scratch, Path(file).name)
-        copy.write_bytes(job.source)
-        return replace(open_task(f"{copy}:{name}", setup.parameters), name=setup.task)
+        copy.write_bytes(source)
+        yield f"{copy}:{name}"
 
 
 def _contents(folder: Path) -> dict[str, bytes]:

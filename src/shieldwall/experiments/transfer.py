@@ -97,7 +97,7 @@ def _request(
         own = replace(Request(limits=asked.limits), **{key: getattr(own, key) for key in _SETTING})
     elif task is not home.task:
         # A profile of the task's has other obligations on a map with, say, more doors.
-        known = home.task.profiles.keys() & task.profiles.keys()
+        known = {p.name for p in home.task.profiles} & {p.name for p in task.profiles}
         profiles = (
             p.name if isinstance(p, Profile) and p.name in known else p for p in own.profiles
         )

@@ -9,8 +9,9 @@ from jaxtyping import Array, Bool, Float, Int
 from shieldwall.learn import masked
 from shieldwall.learn.controllers import Percept
 from shieldwall.learn.descent import Losses, Networks, average, deal, flattened
-from shieldwall.learn.learner import Experience, Learner
+from shieldwall.learn.learner import Experience, LearningRule
 from shieldwall.learn.network import Network, forward
+from shieldwall.learn.recurrent import recalled
 from shieldwall.learn.rollout import Steps, following
 from shieldwall.learn.targets import lambda_returns
 
@@ -32,7 +33,7 @@ class Batch(NamedTuple):
     estimates: dict[str, Estimate]
 
 
-class ActorCritic(Learner):
+class ActorCritic(LearningRule):
     """The networks are "actor", "critic" and, if constrained, "cost_critic"."""
 
     def start_networks(self, key: Array, example: Steps) -> Networks:
@@ -51,8 +52,8 @@ class ActorCritic(Learner):
     def prepare(self, networks: Networks, experience: Experience) -> Batch:
         steps, scales = experience.steps, experience.scales
         percept, cuts = scales.percept(steps.percept), scales.percept(experience.cuts)
-        hands = self.settings.minibatches
-        hand = deal(flattened(percept), hands)
+        hands, cuts = self.settings.minibatches, recalled(networks, cuts)
+        hand = deal(flattened(recalled(networks, percept)), hands)
 
         def estimate(name: str, gains: Array, terminated: Array, counted: Array) -> Estimate:
             # By minibatch, whose activations fit the processor's cache.

@@ -8,7 +8,8 @@ import jax
 from shieldwall.errors import InputError, LimitError
 from shieldwall.learn.controllers import Centralised, Controllers, Decentralised
 from shieldwall.learn.cpo import CPO
-from shieldwall.learn.learner import Learner
+from shieldwall.learn.learner import LearningRule
+from shieldwall.learn.outside import Outside
 from shieldwall.learn.ppo import PPO
 from shieldwall.learn.q_learning import IQL, PQN
 from shieldwall.learn.settings import Settings
@@ -17,7 +18,7 @@ from shieldwall.play.episode import ShieldedGame
 MAX_JOINT_ACTIONS = 100_000
 
 # The rule, and whether it is constrained.
-_RULES: dict[str, tuple[type[Learner], bool]] = {
+_RULES: dict[str, tuple[type[LearningRule], bool]] = {
     "ippo": (PPO, False),
     "iql": (IQL, False),
     "mappo": (PPO, False),
@@ -29,35 +30,45 @@ _RULES: dict[str, tuple[type[Learner], bool]] = {
 }
 
 
-def learner_for(settings: Settings) -> Learner:
-    rule, constrained = _RULES[settings.algo]
+def learner_for(settings: Settings) -> LearningRule:
+    rule, constrained = (Outside, False) if settings.code.learner else _RULES[settings.algo]
     return rule(settings, constrained)
 
 
-def controllers_for(algo: str, env: ShieldedGame) -> Controllers:
+def is_joint(algo: str | type) -> bool:
+    return algo == "joint-ppo" or bool(getattr(algo, "joint", False))
+
+
+def sees_state(algo: str | type) -> bool:
+    return algo == "mappo" or bool(getattr(algo, "sees_state", False))
+
+
+def controllers_for(algo: str | type, env: ShieldedGame) -> Controllers:
     """The controllers of `algo` in `env`. Raises `InputError` if the two do not go together."""
-    if algo == "joint-ppo":
+    name = algo if isinstance(algo, str) else algo.__name__
+    if is_joint(algo):
         if any(env.scripted):
             raise InputError(
-                "joint-ppo chooses for every agent, but some are scripted here. "
+                f"{name} chooses for every agent, but some are scripted here. "
                 "Use an independent learner, such as ippo."
             )
         require_joint_table(env.game.action_counts)
         return Centralised()
     if env.shield.layout.central:
         raise InputError(
-            f"A joint shield needs one chooser for the whole team, and under {algo} each agent "
+            f"A joint shield needs one chooser for the whole team, and under {name} each agent "
             "chooses alone. Use --algo joint-ppo, or --shield contract."
         )
     if all(env.scripted):
         raise InputError("Every agent is scripted, so there is nobody to train.")
-    if _RULES[algo][0] is IQL and len(env.shield.layout.profiles) > 1 and not _shows_memory(env):
+    replays = isinstance(algo, str) and _RULES[algo][0] is IQL
+    if replays and len(env.shield.layout.profiles) > 1 and not _shows_memory(env):
         raise InputError(
             f"{algo} replays steps from all profiles, so it must see which one each was under. "
             "Let agents observe the shield's memory, or give a single profile."
         )
     learning = tuple(agent for agent, scripted in enumerate(env.scripted) if not scripted)
-    return Decentralised(learning, central_critic=algo == "mappo")
+    return Decentralised(learning, central_critic=sees_state(algo))
 
 
 def require_joint_table(action_counts: Sequence[int]) -> None:

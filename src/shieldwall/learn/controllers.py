@@ -15,12 +15,20 @@ from shieldwall.learn import masked
 from shieldwall.play.episode import Episode, Outcome, ShieldedGame
 
 
+class Memory(NamedTuple):
+    """What recurrent controllers bring to a state."""
+
+    held: Float[Array, "*batch controllers width"]
+    stale: Bool[Array, "*batch 1 1"]  # an episode begins here, so `held` counts as zeros
+
+
 class Percept(NamedTuple):
     """What the controllers have before them in one state."""
 
     observations: Float[Array, "*batch controllers features"]
     masks: Bool[Array, "*batch controllers actions"]
     critic_inputs: Float[Array, "*batch rows state_features"] | None  # None: the observations
+    memory: Memory | None = None
 
 
 @dataclass(frozen=True)

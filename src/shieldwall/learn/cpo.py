@@ -57,7 +57,7 @@ class CPO(ActorCritic):
         excess = (record.violating - settings.cost_limit * record.episodes) / record.steps
 
         batch, actor = self.prepare(state.networks, experience), state.networks["actor"]
-        copies = len(actor[0].weight)
+        copies = len(jax.tree.leaves(actor)[0])
         by_copy = jax.tree.map(lambda x: x.reshape(len(x), copies, -1, *x.shape[2:]), batch)
         actor, gain, divergence = jax.vmap(partial(self.improve, excess), (0, 1))(actor, by_copy)
         state = state._replace(networks=_critics(state.networks), memory=record)

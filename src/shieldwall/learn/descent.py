@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from shieldwall.learn.network import Network
 from shieldwall.learn.settings import Settings
 
-Networks = dict[str, Network]
+Networks = dict[str, Any]  # each a `Network`, but for the weights of an outside learner
 
 _ADAM = optax.scale_by_adam(eps=1e-5)
 
@@ -98,6 +98,6 @@ def average(values: Float[Array, "batch ..."], counted: Bool[Array, "batch ..."]
 
 def _clip(gradient: Network, limit: float) -> Network:
     # Each copy by itself: one agent's large gradient must not slow another's learning.
-    squares = sum((leaf**2).sum((1, 2), keepdims=True) for leaf in jax.tree.leaves(gradient))
+    squares = sum((leaf**2).sum(range(1, leaf.ndim)) for leaf in jax.tree.leaves(gradient))
     factor = limit / jnp.maximum(jnp.sqrt(squares), limit)
-    return jax.tree.map(lambda leaf: leaf * factor, gradient)
+    return jax.tree.map(lambda leaf: leaf * jnp.expand_dims(factor, range(1, leaf.ndim)), gradient)

@@ -11,6 +11,8 @@ from jaxtyping import Array, Float
 from shieldwall.learn.controllers import Percept
 from shieldwall.learn.descent import LearnerState, Losses, Networks
 from shieldwall.learn.network import make_network
+from shieldwall.learn.own_network import is_ready, make_own_network
+from shieldwall.learn.recurrent import make_unit
 from shieldwall.learn.rollout import Metrics, Steps
 from shieldwall.learn.scales import Scales
 from shieldwall.learn.settings import Settings
@@ -27,7 +29,7 @@ class Experience(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Learner(ABC):
+class LearningRule(ABC):
     """Pure functions for compiled code. `constrained` learners also learn about violations."""
 
     settings: Settings
@@ -58,23 +60,25 @@ class Learner(ABC):
     ) -> Networks:
         """A network for each name, given its inputs, its outputs and the gain of its last layer.
 
-        `central` critics read one state for all, so they always know whom they judge.
+        `central` critics read one state for all, so they always know whom they judge. The first
+        network reads the observations, as a recurrent learner's memory does.
         """
-        hidden, shared = self.settings.hidden, self.settings.share_parameters
-        keys = dict(zip(shapes, jax.random.split(key, len(shapes)), strict=True))
-        told = {
-            name: not self.settings.anonymous or (central and name != "actor") for name in shapes
-        }
-        return {
-            name: make_network(
-                keys[name],
-                controllers if told[name] else 1,
-                shared,
-                (inputs, *hidden, outputs),
-                gain,
-            )
-            for name, (inputs, outputs, gain) in shapes.items()
-        }
+        settings, code = self.settings, self.settings.code
+        hidden, shared = settings.hidden, settings.share_parameters
+        keys = jax.random.split(key, len(shapes) + settings.recurrent)
+        acting, width = 1 if settings.anonymous else controllers, hidden[0] * settings.recurrent
+        networks: Networks = {}
+        for own_key, (name, (inputs, outputs, gain)) in zip(keys, shapes.items(), strict=False):
+            critic = name.endswith("critic")
+            team = own_key, controllers if central and critic else acting, shared
+            if code.network is None or (critic and is_ready(code.network)):
+                networks[name] = make_network(*team, (inputs + width, *hidden, outputs), gain)
+            else:
+                networks[name] = make_own_network(code, *team, inputs + width, outputs)
+        if settings.recurrent:
+            (features, _, _), *_ = shapes.values()
+            networks["memory"] = make_unit(keys[-1], acting, shared, features, width)
+        return networks
 
 
 def adjusted_multiplier(multiplier: Array, metrics: Metrics, settings: Settings) -> Array:

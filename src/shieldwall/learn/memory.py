@@ -38,8 +38,8 @@ def require_room(env: ShieldedGame, controllers: Controllers, settings: Settings
             f"The team's policy would have {weights:,} weights, in layers of {list(widths)} "
             f"units, and the limit is {MAX_WEIGHTS:,}. {smaller}"
         )
-    percept = count * (4 * features + actions)
-    replayed = settings.as_dict().get("replay_size", 0)
+    percept = count * (4 * (features + settings.hidden[0] * settings.recurrent) + actions)
+    replayed = 0 if settings.code.learner else settings.as_dict().get("replay_size", 0)
     # Values and their gradients, for a minibatch; and the outputs for the whole batch.
     layers = count * (16 * sum(widths[1:]) // settings.minibatches + 4 * max(widths[1:]))
     needs = {

@@ -14,18 +14,20 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from shieldwall.learn.own_network import OwnNetwork
+
 
 class Layer(NamedTuple):
     weight: Float[Array, "copies inputs outputs"]
     bias: Float[Array, "copies members outputs"]  # members is 1 after the first layer
 
 
-Network = tuple[Layer, ...]
+Network = tuple[Layer, ...] | OwnNetwork
 
 
 def make_network(
     key: Array, controllers: int, shared: bool, sizes: Sequence[int], head_gain: float
-) -> Network:
+) -> tuple[Layer, ...]:
     """Random layers from `sizes[0]` inputs to `sizes[-1]` outputs, the last scaled by the gain."""
     copies = 1 if shared else controllers
     shapes = [(copies, *pair) for pair in itertools.pairwise(sizes)]
@@ -63,6 +65,8 @@ def forward(
     activation: Callable[[Array], Array] = tanh,
 ) -> Float[Array, "*batch controllers outputs"]:
     """Each controller's outputs. `inputs` may have a single row, which all of them read."""
+    if isinstance(network, OwnNetwork):
+        return network(inputs)
     copies, members, _ = network[0].bias.shape
     *batch, rows, features = inputs.shape
     members = max(members, rows // copies)

@@ -21,6 +21,7 @@ from shieldwall.learn.descent import (
     untrained,
 )
 from shieldwall.learn.learner import Experience, adjusted_multiplier
+from shieldwall.learn.recurrent import replayed
 from shieldwall.learn.rollout import Steps
 
 
@@ -45,6 +46,7 @@ class PPO(ActorCritic):
 
     def loss(self, networks: Networks, minibatch: tuple[Batch, Array]) -> tuple[Array, Losses]:
         batch, advantages = minibatch
+        batch = batch._replace(percept=replayed(networks, batch.percept, self.settings.rollout))
         probabilities, logarithms = distribution(networks["actor"], batch.percept)
         ratio = masked.pick(probabilities, batch.choices) / batch.chances
         clipped = jnp.clip(ratio, 1.0 - self.settings.clip, 1.0 + self.settings.clip)

@@ -4,6 +4,7 @@ An update is `Program.play`, then `learn`.
 """
 
 from dataclasses import fields
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -15,10 +16,13 @@ from shieldwall.learn.algorithms import learner_for
 from shieldwall.learn.controllers import Controllers, Percept
 from shieldwall.learn.descent import LearnerState, Losses, Networks, flattened
 from shieldwall.learn.learner import Experience
+from shieldwall.learn.recurrent import recalled
 from shieldwall.learn.rollout import (
     Faults,
+    Held,
     Rollout,
     RunnerState,
+    blank_memory,
     collect,
     move,
     reset_all,
@@ -30,7 +34,7 @@ from shieldwall.learn.settings import Settings
 from shieldwall.play.episode import ShieldedGame
 from shieldwall.xla import generator
 
-_TRACED = [entry.name for entry in fields(Settings) if entry.type is float]
+_TRACED = [entry.name for entry in fields(Settings) if entry.type is float] + ["own_numbers"]
 jax.tree_util.register_dataclass(
     Settings, _TRACED, [entry.name for entry in fields(Settings) if entry.name not in _TRACED]
 )
@@ -89,7 +93,9 @@ class Program(eqx.Module):
         runner = start_runner(env, controllers, settings, runner_key)
 
         def one_step() -> Any:
-            _, rollout = collect(env, controllers, settings, lambda p: 1.0 * p.masks, runner, key)
+            _, rollout = collect(
+                env, controllers, settings, lambda p: (1.0 * p.masks, runner.held), runner, key
+            )
             return jax.tree.map(lambda leaf: leaf[0, 0], rollout.steps)
 
         example = jax.eval_shape(one_step)
@@ -103,27 +109,25 @@ class Program(eqx.Module):
         self, runner: RunnerState, weights: Weights, key: Array, update: Array, updates: Array
     ) -> tuple[RunnerState, Rollout]:
         """The rollout for the update numbered `update`, of `updates` in all."""
-
-        def policy(raw: Percept) -> Array:
-            return learner_for(self.settings).policy(
-                weights.networks, weights.multiplier, weights.scales.percept(raw), update / updates
-            )
-
+        policy = partial(self._policy, weights, update / updates)
         return collect(
             self.env, self.controllers, self.settings, policy, runner, _folded(key, 2 * update)
         )
 
     def final_policy(
         self, weights: Weights, raw: Percept
-    ) -> Float[Array, "*batch controllers actions"]:
+    ) -> tuple[Float[Array, "*batch controllers actions"], Held]:
         """Features that training had and `raw` lacks, those of a shield now removed, read as 0."""
         seen = raw.observations
         missing = weights.scales.observations.mean.shape[-1] - seen.shape[-1]
         seen = jnp.pad(seen, [(0, 0)] * (seen.ndim - 1) + [(0, missing)])
-        percept = weights.scales.percept(Percept(seen, raw.masks, None))
-        return learner_for(self.settings).policy(
-            weights.networks, weights.multiplier, percept, None
-        )
+        return self._policy(weights, None, raw._replace(observations=seen, critic_inputs=None))
+
+    def _policy(self, weights: Weights, progress: Array | None, raw: Percept) -> tuple[Array, Held]:
+        percept = recalled(weights.networks, weights.scales.percept(raw))
+        rule = learner_for(self.settings)
+        probabilities = rule.policy(weights.networks, weights.multiplier, percept, progress)
+        return probabilities, None if percept.memory is None else percept.memory.held
 
     def evaluate(
         self, weights: Weights, seed: UInt32[Array, ""], count: int
@@ -136,16 +140,18 @@ class Program(eqx.Module):
             return ~jax.vmap(game.terminal)(episodes.state) & (episodes.time < game.max_steps)
 
         def step(carry: Any) -> Any:
-            episodes, returns, interventions, faults = carry
+            episodes, held, returns, interventions, faults = carry
             made = move(
                 env,
                 self.controllers,
                 lambda percept: self.final_policy(weights, percept),
                 episodes,
+                held,
                 jax.random.fold_in(key, episodes.time.max()),
             )
             after = (
                 made.after,
+                made.held,
                 returns + made.outcome.rewards.astype(jnp.float32),
                 interventions + made.interventions,
                 jax.tree.map(jnp.logical_or, faults, made.faults),
@@ -153,10 +159,12 @@ class Program(eqx.Module):
             return select(running(episodes), after, carry)
 
         no, returns = jnp.zeros(count, bool), jnp.zeros((count, len(game.agents)), jnp.float32)
-        episodes, returns, interventions, faults = jax.lax.while_loop(
+        held = blank_memory(self.settings, *jax.vmap(self.controllers.own)(returns).shape)
+        faults = Faults(jax.vmap(env.failed)(episodes), no, no)
+        episodes, _, returns, interventions, faults = jax.lax.while_loop(
             lambda carry: running(carry[0]).any(),
             step,
-            (episodes, returns, jnp.zeros(count, int), Faults(jax.vmap(env.failed)(episodes), no)),
+            (episodes, held, returns, jnp.zeros(count, int), faults),
         )
         success = jax.vmap(game.success)(episodes.state)
         return Evaluation(returns, success, episodes.violated, episodes.time, interventions), faults

@@ -18,8 +18,9 @@ from shieldwall.learn.descent import (
     in_epochs,
     untrained,
 )
-from shieldwall.learn.learner import Experience, Learner, adjusted_multiplier
+from shieldwall.learn.learner import Experience, LearningRule, adjusted_multiplier
 from shieldwall.learn.network import Network, forward, normalised_relu
+from shieldwall.learn.recurrent import continued, recalled, replayed
 from shieldwall.learn.rollout import Steps, following
 from shieldwall.learn.targets import lambda_returns, one_step
 
@@ -30,7 +31,7 @@ def action_values(network: Network, percept: Percept) -> Float[Array, "*batch co
     return outputs[..., :1] + outputs[..., 1:]
 
 
-class QLearner(Learner):
+class QLearner(LearningRule):
     """Acts ε-greedily on the network "q", less the multiplier times "cost_q" if constrained."""
 
     def start_networks(self, key: Array, example: Steps) -> Networks:
@@ -100,9 +101,11 @@ class IQL(QLearner):
             return jax.tree.map(lambda ring: ring.at[rows].get(mode="promise_in_bounds"), stored)
 
         def loss(networks: Networks, minibatch: tuple[Steps, Percept]) -> tuple[Array, Losses]:
-            steps, after = minibatch[0], scales.percept(minibatch[1])
-            percept = scales.percept(steps.percept)
-            best = masked.greedy(self.scores(networks, multiplier, after), after.masks)
+            steps = minibatch[0]
+            percept = replayed(networks, scales.percept(steps.percept), settings.rollout)
+            after = continued(percept, scales.percept(minibatch[1]))
+            scores = self.scores(networks, multiplier, recalled(networks, after))
+            best, after = masked.greedy(scores, after.masks), recalled(replay.targets, after)
 
             def error(name: str, gains: Array, terminated: Array, counted: Array) -> Array:
                 later = masked.pick(action_values(replay.targets[name], after), best)
@@ -116,9 +119,7 @@ class IQL(QLearner):
                 total += error("cost_q", steps.violation, over, steps.active & steps.innocent)
             return total, Losses(value_loss=total / steps.choices.shape[-1])
 
-        shape = (settings.epochs * settings.minibatches, settings.batch // settings.minibatches)
-        filled = jnp.minimum(replay.rollouts + 1, self.slots) * settings.batch
-        rows = jax.random.randint(key, shape, 0, filled)
+        rows = self._rows(key, jnp.minimum(replay.rollouts + 1, self.slots))
         state, losses = descend(loss, state, draw, rows, settings, experience.progress)
         rate = settings.target_rate
         targets = jax.tree.map(
@@ -126,6 +127,18 @@ class IQL(QLearner):
         )
         replay = Replay(stored, replay.rollouts + 1, targets)
         return state._replace(multiplier=multiplier, memory=replay), losses
+
+    def _rows(self, key: Array, filled: Array) -> Int[Array, "minibatches size"]:
+        """Random steps; for a memory, each environment's part of a rollout as a whole."""
+        settings = self.settings
+        count, envs, batch = settings.epochs * settings.minibatches, settings.envs, settings.batch
+        if not settings.recurrent:
+            return jax.random.randint(
+                key, (count, batch // settings.minibatches), 0, filled * batch
+            )
+        parts = jax.random.randint(key, (count, 1, envs // settings.minibatches), 0, filled * envs)
+        times = jnp.arange(settings.rollout)[:, None]
+        return (parts // envs * batch + times * envs + parts % envs).reshape(count, -1)
 
 
 class PQN(QLearner):
@@ -143,7 +156,8 @@ class PQN(QLearner):
             steps,
             *(
                 masked.maximum(action_values(state.networks["q"], seen), seen.masks)
-                for seen in (percept, scales.percept(experience.cuts))
+                for scaled in (percept, scales.percept(experience.cuts))
+                for seen in [recalled(state.networks, scaled)]
             ),
         )
         targets = lambda_returns(
@@ -159,6 +173,7 @@ class PQN(QLearner):
             networks: Networks, minibatch: tuple[Percept, Array, Array, Array]
         ) -> tuple[Array, Losses]:
             percept, choices, active, targets = minibatch
+            percept = replayed(networks, percept, settings.rollout)
             own = masked.pick(action_values(networks["q"], percept), choices)
             error = 0.5 * jnp.mean((jnp.where(active, own, 0.0).sum(-1) - targets) ** 2)
             return error, Losses(value_loss=error)

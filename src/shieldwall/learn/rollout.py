@@ -1,6 +1,7 @@
 """Playing many environments side by side: resets, the choice of profiles, and the counts."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,12 +10,13 @@ from jaxtyping import Array, Bool, Float, Int
 
 from shieldwall.game.draw import draw_actions
 from shieldwall.learn import masked
-from shieldwall.learn.controllers import Controllers, Percept
+from shieldwall.learn.controllers import Controllers, Memory, Percept
 from shieldwall.learn.settings import Settings
 from shieldwall.play.episode import Episode, Outcome, ShieldedGame
 from shieldwall.play.selector import Rule, Selector, choose, credit, start_selector
 
-Policy = Callable[[Percept], Float[Array, "envs controllers actions"]]
+Held = Float[Array, "*batch controllers width"] | None  # a recurrent policy's memory
+Policy = Callable[[Percept], tuple[Float[Array, "envs controllers actions"], Held]]
 
 
 class RunnerState(NamedTuple):
@@ -25,6 +27,7 @@ class RunnerState(NamedTuple):
     returns: Float[Array, "envs agents"]  # so far in this episode
     discounted: Float[Array, "envs controllers"]  # the same, discounted, for scaling
     selector: Selector
+    held: Held = None
 
 
 class Steps(NamedTuple):
@@ -79,6 +82,7 @@ class Faults(NamedTuple):
 
     failed: Bool[Array, "..."]
     empty_mask: Bool[Array, "..."]
+    diverged: Bool[Array, "..."]  # the policy gave no probabilities
 
 
 class Rollout(NamedTuple):
@@ -99,16 +103,30 @@ class Move(NamedTuple):
     chances: Float[Array, "envs controllers"]
     entropy: Float[Array, "envs controllers"]
     after: Episode
+    held: Held
     outcome: Outcome
     interventions: Int[Array, " envs"]
     faults: Faults
 
 
+def look(env: ShieldedGame, controllers: Controllers, episode: Episode, held: Held) -> Percept:
+    memory = None if held is None else Memory(held, jnp.full((1, 1), episode.time == 0))
+    return controllers.look(env, episode)._replace(memory=memory)
+
+
 def move(
-    env: ShieldedGame, controllers: Controllers, policy: Policy, episodes: Episode, key: Array
+    env: ShieldedGame,
+    controllers: Controllers,
+    policy: Policy,
+    episodes: Episode,
+    held: Held,
+    key: Array,
 ) -> Move:
-    percept = jax.vmap(lambda episode: controllers.look(env, episode))(episodes)
-    probabilities = policy(percept)
+    percept = jax.vmap(partial(look, env, controllers))(episodes, held)
+    probabilities, held = policy(percept)
+    # A draw from NaN could be any action, also a forbidden one.
+    diverged = jnp.isnan(probabilities).any(-1, keepdims=True)
+    probabilities = jnp.where(diverged, masked.uniform(percept.masks), probabilities)
     keys = jax.random.split(key, len(probabilities) + 1)
     choices = draw_actions(keys[0], probabilities)
     after, outcome = jax.vmap(lambda *one: controllers.step(env, *one))(
@@ -121,10 +139,12 @@ def move(
     standstill = nothing._replace(terminated=over, violation=episodes.violated, failed=failed)
     after, outcome = select(over, (episodes, standstill), (after, outcome))
     interventions = (outcome.intervened & ~jnp.array(env.scripted)).sum(-1)
-    faults = Faults(outcome.failed, ~over & ~percept.masks.any(-1).all(-1))
+    faults = Faults(
+        outcome.failed, ~over & ~percept.masks.any(-1).all(-1), ~over & diverged.any((1, 2))
+    )
     chances = masked.pick(probabilities, choices)
     entropy = jax.scipy.special.entr(probabilities).sum(-1)
-    return Move(percept, choices, chances, entropy, after, outcome, interventions, faults)
+    return Move(percept, choices, chances, entropy, after, held, outcome, interventions, faults)
 
 
 def select(chosen: Bool[Array, " envs"], these: Any, others: Any) -> Any:
@@ -146,7 +166,13 @@ def start_runner(
     returns = jnp.zeros((settings.envs, len(env.game.agents)), jnp.float32)
     episodes = reset_all(env, key, settings.envs, profile)
     profiles = jnp.full(settings.envs, profile)
-    return RunnerState(episodes, profiles, returns, jax.vmap(controllers.own)(returns), selector)
+    discounted = jax.vmap(controllers.own)(returns)
+    held = blank_memory(settings, *discounted.shape)
+    return RunnerState(episodes, profiles, returns, discounted, selector, held)
+
+
+def blank_memory(settings: Settings, *batch: int) -> Held:
+    return jnp.zeros((*batch, settings.hidden[0]), jnp.float32) if settings.recurrent else None
 
 
 def collect(
@@ -163,7 +189,7 @@ def collect(
     finished = jax.vmap(lambda episode: controllers.finished(env, episode))
 
     def step(runner: RunnerState, keys: Array) -> tuple[RunnerState, Any]:
-        made = move(env, controllers, policy, runner.episodes, keys[0])
+        made = move(env, controllers, policy, runner.episodes, runner.held, keys[0])
         outcome, ended = made.outcome, made.outcome.terminated | made.outcome.truncated
         returns = runner.returns + outcome.rewards.astype(jnp.float32)
         rewards = jax.vmap(controllers.own)(outcome.rewards.astype(jnp.float32))
@@ -204,8 +230,9 @@ def collect(
             returns=jnp.where(ended[:, None], 0.0, returns),
             discounted=jnp.where(ended[:, None], 0.0, discounted),
             selector=selector,
+            held=made.held,
         )
-        return runner, (steps, made.after, discounted, metrics, made.faults)
+        return runner, (steps, (made.after, made.held), discounted, metrics, made.faults)
 
     keys = jax.random.split(key, (settings.rollout, 2))
     runner, (steps, after, discounted, metrics, faults) = jax.lax.scan(step, runner, keys)
@@ -214,7 +241,7 @@ def collect(
     passed = jnp.cumsum(steps.truncated[..., 0], axis=0)
     times = jnp.minimum((passed <= jnp.arange(limits + 1)[:, None, None]).sum(1), len(keys) - 1)
     cut = jax.tree.map(lambda leaf: leaf[times, jnp.arange(settings.envs)], after)
-    cuts = jax.vmap(jax.vmap(lambda episode: controllers.look(env, episode)))(cut)
+    cuts = jax.vmap(jax.vmap(partial(look, env, controllers)))(*cut)
 
     totals = jax.tree.map(lambda leaf: leaf.sum((0, 1)), metrics)
     totals = totals._replace(entropy=totals.entropy / jnp.maximum(steps.active.sum(), 1))

@@ -50,7 +50,8 @@ class Scales(NamedTuple):
         state = raw.critic_inputs
         if state is not None and self.critic_inputs is not None:
             state = self.critic_inputs.standardise(state)
-        return Percept(self.observations.standardise(raw.observations), raw.masks, state)
+        seen = self.observations.standardise(raw.observations)
+        return raw._replace(observations=seen, critic_inputs=state)
 
     def with_percepts(self, raw: Percept, shared: bool) -> "Scales":
         """After a batch of percepts. Controllers that share a network share their statistics."""

@@ -15,6 +15,22 @@ def _setting(default: Any, least: float = 0, most: float = math.inf) -> Any:
     return field(default=default, metadata={"range": (least, most)})
 
 
+@dataclass(frozen=True, eq=False)
+class Code:
+    """The user's subclass of `Learner`, and their network with its name, if they gave any.
+
+    Each is equal only to itself, so that nothing compiled before an edit is used after it.
+    """
+
+    learner: Any = None
+    network: Any = None
+    network_name: str | None = None
+
+
+NO_CODE = Code()
+PLAIN_NETWORK = "mlp"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """Every setting of every learner; docs/learners.md says what each does.
@@ -23,6 +39,10 @@ class Settings:
     """
 
     algo: str
+    code: Code = NO_CODE
+    # Those that only the user's learner knows.
+    own_numbers: dict[str, float] = field(default_factory=dict)
+    own_others: tuple[tuple[str, Any], ...] = ()
 
     envs: int = _setting(16, 1, 2**16)
     rollout: int = _setting(32, 1, 2**16)
@@ -31,6 +51,7 @@ class Settings:
     hidden: tuple[int, ...] = _setting((64, 64), 1, 4096)
     share_parameters: bool = False
     anonymous: bool = False
+    recurrent: bool = False
     learning_rate: float = _setting(2e-3, 0, 1)
     final_rate_share: float = _setting(0.0, 0, 1)
     max_gradient_norm: float = _setting(0.5, 1e-9)
@@ -64,10 +85,12 @@ class Settings:
 
     def as_dict(self) -> dict[str, Any]:
         """The settings that this learner reads, fit for JSON and for `resolve_settings`."""
-        values = {name: getattr(self, name) for name in _RECIPES[self.algo].reads}
-        if not self.anonymous:
-            del values["anonymous"]  # so that runs from before it existed keep their identity
-        return {**values, "hidden": list(self.hidden)}
+        known = _ANY if self.code.learner else _RECIPES[self.algo].reads
+        values = {name: getattr(self, name) for name in known}
+        for name in ("anonymous", "recurrent"):
+            if values.get(name) is False:
+                del values[name]  # so that runs from before it existed keep their identity
+        return {**values, "hidden": list(self.hidden), **self.own_numbers, **dict(self.own_others)}
 
 
 @dataclass(frozen=True)
@@ -82,8 +105,10 @@ _COMMON = (
     *("learning_rate", "final_rate_share", "max_gradient_norm", "discount"),
     *("selector_dwell", "selector_discount", "selector_exploration"),
 )
-_PPO = (*_COMMON, "trace_decay", "clip", "entropy")
-_EPSILON = (*_COMMON, "epsilon_start", "epsilon_end", "epsilon_share")
+_DESCENT = ("epochs", "minibatches", "learning_rate", "final_rate_share", "max_gradient_norm")
+_ANY = tuple(name for name in _COMMON if name not in _DESCENT)  # the user's learners have these
+_PPO = (*_COMMON, "recurrent", "trace_decay", "clip", "entropy")
+_EPSILON = (*_COMMON, "recurrent", "epsilon_start", "epsilon_end", "epsilon_share")
 _IQL = (*_EPSILON, "replay_size", "target_rate")
 _LAGRANGE = ("cost_limit", "multiplier_rate")
 _TRUST_REGION = ("max_kl", "cg_iterations", "cg_damping", "backtracks")
@@ -102,38 +127,60 @@ _RECIPES = {
     "icpo": _Recipe("ppo", (*_COMMON, "trace_decay", "cost_limit", *_TRUST_REGION)),
 }
 ALGORITHMS = tuple(_RECIPES)
-_FIELDS = {entry.name: entry for entry in fields(Settings) if entry.name != "algo"}
+_READ = {name for recipe in _RECIPES.values() for name in recipe.reads}
+_FIELDS = {entry.name: entry for entry in fields(Settings) if entry.name in _READ}
 _MAX_BATCH = 2**22
 
 
 def resolve_settings(
-    algo: str, given: Mapping[str, Any] | None = None, training: Mapping[str, Any] | None = None
+    algo: str,
+    given: Mapping[str, Any] | None = None,
+    training: Mapping[str, Any] | None = None,
+    code: Code = NO_CODE,
 ) -> Settings:
     """The learner's defaults, overridden by a task's `training` and then by `given`.
 
     `training` holds settings for every learner that has them, and tables of settings under "ppo"
     (policy gradients), "q" (Q-learning) or a learner's name. The most specific wins.
     """
-    if algo not in _RECIPES:
+    if code.learner is None and algo not in _RECIPES:
         raise unknown("learner", algo, ALGORITHMS)
-    recipe = _RECIPES[algo]
-    values = {**recipe.defaults, **_suggested(algo, training or {})}
+    recipe = _own_recipe(algo, code.learner.defaults) if code.learner else _RECIPES[algo]
+    values = {**recipe.defaults, **_suggested(algo, recipe, training or {})}
     for name, value in (given or {}).items():
         if name in _FIELDS and name not in recipe.reads:
             users = ", ".join(other for other in ALGORITHMS if name in _RECIPES[other].reads)
             raise InputError(f"The setting {name!r} does not apply to {algo}, only to {users}.")
-        if name not in _FIELDS:
+        if name not in recipe.reads:
             raise unknown("setting", name, recipe.reads)
         values[name] = value
     if values.get("anonymous") is True and not values.get("share_parameters"):
         if "anonymous" in (given or {}):
             raise InputError("Anonymous agents have one network. Set share_parameters=true too.")
         del values["anonymous"]
-    settings = Settings(algo=algo, **{name: _checked(name, values[name]) for name in values})
+    own = {
+        name: _like(name, values.pop(name), default)
+        for name, default in recipe.defaults.items()
+        if code.learner and name not in _ANY
+    }
+    settings = Settings(
+        algo=algo,
+        code=code,
+        own_numbers={name: value for name, value in own.items() if isinstance(value, float)},
+        own_others=tuple(pair for pair in own.items() if not isinstance(pair[1], float)),
+        **{name: _checked(name, values[name]) for name in values},
+    )
 
     batch = f"envs x rollout is {settings.batch:,}"
     if settings.batch > _MAX_BATCH:
         raise InputError(f"{batch}; it must be at most {_MAX_BATCH:,}. Lower one of them.")
+    if code.learner:
+        return settings
+    if settings.recurrent and settings.envs % settings.minibatches:
+        raise InputError(
+            f"A recurrent learner keeps each environment's steps together, so minibatches "
+            f"({settings.minibatches}) must divide envs ({settings.envs})."
+        )
     if settings.batch % settings.minibatches:
         raise InputError(f"{batch}, which minibatches ({settings.minibatches}) must divide.")
     if "replay_size" in recipe.reads and settings.replay_size < settings.batch:
@@ -148,8 +195,29 @@ def whole(value: Any) -> Any:
     )
 
 
-def _suggested(algo: str, training: Mapping[str, Any]) -> dict[str, Any]:
-    recipe, groups = _RECIPES[algo], ("ppo", "q", *ALGORITHMS)
+def _own_recipe(algo: str, defaults: Any) -> _Recipe:
+    if not (isinstance(defaults, Mapping) and all(isinstance(name, str) for name in defaults)):
+        raise InputError(f"{algo}.defaults is {defaults!r}; it must map names to values.")
+    return _Recipe(algo, tuple(dict.fromkeys([*_ANY, *defaults])), defaults)
+
+
+def _like(name: str, value: Any, default: Any) -> Any:
+    """A setting of the user's learner has the type of its default."""
+    kinds = {bool: "true or false", Integral: "a whole number", Real: "a number", str: "text"}
+    kind = next((kind for kind in kinds if isinstance(default, kind)), None)
+    if kind is None:
+        raise InputError(
+            f"The default of {name} is {default!r}; it must be a number, text or a bool."
+        )
+    value = whole(value) if kind is Integral else value
+    typed = isinstance(value, kind) and isinstance(value, bool) == (kind is bool)
+    if not typed or (kind is Real and not abs(value) <= 1e30):
+        raise InputError(f"The setting {name} is {value!r}; it must be {kinds[kind]}.")
+    return int(value) if kind is Integral else float(value) if kind is Real else value
+
+
+def _suggested(algo: str, recipe: _Recipe, training: Mapping[str, Any]) -> dict[str, Any]:
+    groups = dict.fromkeys(("ppo", "q", *ALGORITHMS, algo))
     merged = {name: value for name, value in training.items() if name not in groups}
     for group in (recipe.family, algo):
         table = training.get(group, {})
@@ -191,7 +259,7 @@ def _checked(name: str, value: Any) -> Any:
 class Training(NamedTuple):
     """What to train, and for how long. None leaves the choice to the task or the command."""
 
-    algo: str = "ippo"
+    algo: str | type = "ippo"
     steps: float | None = None
     seeds: int | None = None
     first_seed: int = 0
@@ -199,3 +267,4 @@ class Training(NamedTuple):
     init: str | PathLike[str] | None = None
     batch: bool | None = None
     tensorboard: bool = False
+    network: Any = None

@@ -15,11 +15,11 @@ from jaxtyping import Array
 from shieldwall.errors import InputError, ShieldError, require_whole
 from shieldwall.learn.algorithms import controllers_for, learner_for
 from shieldwall.learn.compilation import FOR_LEARNING, FOR_PLAYING, FOR_RUNNING_ONCE
-from shieldwall.learn.controllers import Centralised, Percept
+from shieldwall.learn.controllers import Centralised, Memory, Percept
 from shieldwall.learn.memory import require_room
 from shieldwall.learn.program import Evaluation, Program, TrainingState, Weights, learn
-from shieldwall.learn.rollout import Faults, Metrics
-from shieldwall.learn.settings import Settings, resolve_settings
+from shieldwall.learn.rollout import Faults, Held, Metrics, blank_memory
+from shieldwall.learn.settings import NO_CODE, Code, Settings, resolve_settings
 from shieldwall.play.episode import Episode, ShieldedGame, require_sound
 from shieldwall.play.selector import best
 from shieldwall.timing import compiling
@@ -54,13 +54,14 @@ class Trainer:
         settings: Mapping[str, Any] | None = None,
         *,
         training: Mapping[str, Any] | None = None,
+        code: Code = NO_CODE,
     ) -> None:
-        self.settings = resolve_settings(algo, settings, training)
+        self.settings = resolve_settings(algo, settings, training, code)
         require_whole("The number of steps", steps, 1)
         self.env = env
         self.updates = -(-steps // self.settings.batch)
         self.steps = self.updates * self.settings.batch
-        controllers = controllers_for(algo, env)
+        controllers = controllers_for(code.learner or algo, env)
         self.capacity = require_room(env, controllers, self.settings)
         self.central = isinstance(controllers, Centralised)
         self._traced = jax.tree.map(lambda value: jax.device_put(np.float32(value)), self.settings)
@@ -130,10 +131,7 @@ class Trainer:
             rows.append(rollout.metrics._replace(**losses._asdict()))
         # A batch's weights are too many to fetch from an accelerator.
         if not (_finite_there(learned.networks) if update.ndim else _finite(learned.networks, np)):
-            raise InputError(
-                "Training diverged: the weights are no longer finite. Check that the task's "
-                "observations and rewards are finite, or lower learning_rate."
-            )
+            raise _diverged("the weights are no longer finite")
         columns = (np.stack(column, update.ndim) for column in zip(*rows, strict=True))
         return TrainingState(update, key, runner, scales, learned), Metrics(*columns)
 
@@ -164,30 +162,46 @@ class Trainer:
         _require_none(faults)
         return Evaluation(*map(np.asarray, evaluation))
 
+    @property
+    def blank_memory(self) -> Held:
+        """What the policy holds when an episode begins: None, unless it is recurrent."""
+        return blank_memory(self.settings, 1 if self.central else self.env.scripted.count(False))
+
     @full_precision()
-    def policy(self, weights: Weights, observations: Array, masks: Array) -> Array:
+    def act(
+        self, weights: Weights, observations: Array, masks: Array, held: Held
+    ) -> tuple[Array, Held]:
         """The final policy, as a pure function: sampled for policy gradients, else greedy.
 
         It maps observations [agents, features] and masks [agents, actions] to probabilities of the
         masks' shape; a scripted agent's row is even over its mask. If `central`, it maps the global
-        state and the mask of joint actions instead.
+        state and the mask of joint actions instead. With them comes what it holds afterwards.
         """
         program, controllers = self._program, self._program.controllers
+        memory = None if held is None else Memory(held, jnp.bool(False))
         if isinstance(controllers, Centralised):
-            return program.final_policy(weights, Percept(observations[None], masks[None], None))[0]
-        own = program.final_policy(
-            weights, Percept(controllers.own(observations), controllers.own(masks), None)
-        )
-        return controllers.team_policy(own, masks)
+            percept = Percept(observations[None], masks[None], None, memory)
+            own, held = program.final_policy(weights, percept)
+            return own[0], held
+        percept = Percept(controllers.own(observations), controllers.own(masks), None, memory)
+        own, held = program.final_policy(weights, percept)
+        return controllers.team_policy(own, masks), held
+
+    def policy(self, weights: Weights, observations: Array, masks: Array) -> Array:
+        """The probabilities of `act`, at the start of an episode."""
+        return self.act(weights, observations, masks, self.blank_memory)[0]
+
+    def inputs(self, episode: Episode, env: ShieldedGame | None = None) -> tuple[Array, Array]:
+        """The observations and masks for `act`, in `env` or else the one trained in."""
+        env = self.env if env is None else env
+        if self.central:
+            return env.global_state(episode), env.allowed_joint(episode)
+        return env.observe(episode), env.allowed(episode)
 
     def probabilities(
         self, weights: Weights, episode: Episode, env: ShieldedGame | None = None
     ) -> Array:
-        """`policy` in an episode of `env`, by default the one trained in."""
-        env = self.env if env is None else env
-        if self.central:
-            return self.policy(weights, env.global_state(episode), env.allowed_joint(episode))
-        return self.policy(weights, env.observe(episode), env.allowed(episode))
+        return self.policy(weights, *self.inputs(episode, env))
 
 
 def _pack(program: Program) -> tuple[Any, list[Any]]:
@@ -271,3 +285,12 @@ def _require_none(faults: Faults) -> None:
             "An agent was left with no allowed action, so the guarantee is void. The game's "
             "`legal` and the shield must each offer at least one in every state."
         )
+    if np.asarray(faults.diverged).any():
+        raise _diverged("the policy's probabilities are negative or not numbers")
+
+
+def _diverged(sign: str) -> InputError:
+    return InputError(
+        f"Training diverged: {sign}. Check that the task's observations and rewards are finite, "
+        "or lower learning_rate."
+    )

@@ -15,7 +15,8 @@ from shieldwall.runtime.policy import Policy
 from shieldwall.runtime.running import AgentShield
 from shieldwall.runtime.saved import SavedShield, well_formed
 
-KIND, FORMAT_VERSION = "agent", 1
+# 2 added the policy's memory. An agent without one is still written in format 1.
+KIND, FORMAT_VERSION = "agent", 2
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,7 +49,7 @@ class SavedAgent:
             "claim": self.shield and self.shield.claim,
             "observed": self.observed,
         }
-        write_archive(path, KIND, FORMAT_VERSION, header, arrays)
+        write_archive(path, KIND, FORMAT_VERSION if self.policy.memory else 1, header, arrays)
 
     @classmethod
     def load(cls, path: str | Path) -> "SavedAgent":
@@ -101,6 +102,7 @@ class Agent:
     def reset(self) -> None:
         """Forget the episode: the next observation is the first of a new one."""
         self._action: int | None = None
+        self._held = self._saved.policy.blank
         self.probabilities: np.ndarray | None = None
 
     def act(self, observation: Any, legal: Any = None) -> int:
@@ -129,7 +131,7 @@ class Agent:
         inputs = np.zeros_like(saved.policy.mean)
         with well_formed(KIND):
             inputs[: len(seen)] = seen
-            self.probabilities = saved.policy.probabilities(inputs, mask)
+            self.probabilities, self._held = saved.policy.step(inputs, mask, self._held)
             self._action = int(self._rng.choice(saved.actions, p=self.probabilities))
         return self._action
 

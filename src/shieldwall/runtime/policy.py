@@ -21,6 +21,9 @@ class Policy:
         networks: For each, its layers' float32 weights [inputs, outputs] and biases [outputs].
             Action values are a state's value, which comes first, plus each action's advantage.
         factors: float32 [networks]: the weights of that sum.
+        memory: A gated recurrent unit's two layers, or none. They map the input, and the unit's
+            state, to its reset gate, keep gate and candidate. The networks read that state after
+            the input.
     """
 
     kind: str
@@ -29,17 +32,36 @@ class Policy:
     limit: float
     networks: tuple[Layers, ...]
     factors: np.ndarray
+    memory: Layers = ()
 
-    def probabilities(self, inputs: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        """float64 [actions]: 0 wherever the bool `mask` is false."""
+    @property
+    def blank(self) -> np.ndarray:
+        """What it holds when an episode begins. That is empty if it has no memory."""
+        return np.zeros(len(self.memory[1][0]) if self.memory else 0, np.float32)
+
+    def step(
+        self, inputs: np.ndarray, mask: np.ndarray, held: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """float64 [actions], 0 wherever the bool `mask` is false; and what it holds afterwards."""
         scaled = np.clip((inputs - self.mean) * self.scale, -self.limit, self.limit)
+        if self.memory:
+            held = self._remember(scaled, held)
+            scaled = np.concatenate([scaled, held])
         scores = (self.factors[:, None] * [self._scores(n, scaled) for n in self.networks]).sum(0)
         allowed, shares = np.flatnonzero(mask), np.zeros(len(mask))
         if self.kind == "greedy":
             shares[allowed[scores[allowed].argmax()]] = 1
         else:
             shares[allowed] = np.exp(scores[allowed] - scores[allowed].max())
-        return shares / shares.sum()
+        return shares / shares.sum(), held
+
+    def _remember(self, scaled: np.ndarray, held: np.ndarray) -> np.ndarray:
+        given, own = (
+            (x @ weight + bias).reshape(3, -1)
+            for x, (weight, bias) in zip((scaled, held), self.memory, strict=True)
+        )
+        reset, keep = 0.5 + 0.5 * _tanh(0.5 * (given[:2] + own[:2]))
+        return keep * held + (1 - keep) * _tanh(given[2] + reset * own[2])
 
     def _scores(self, layers: Layers, x: np.ndarray) -> np.ndarray:
         activation = _normalised_relu if self.kind == "greedy" else _tanh
@@ -49,7 +71,7 @@ class Policy:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {"mean": self.mean, "scale": self.scale, "factors": self.factors}
-        for number, layers in enumerate(self.networks):
+        for number, layers in (*enumerate(self.networks), ("memory", self.memory)):
             for depth, (weight, bias) in enumerate(layers):
                 arrays |= {f"{number}/{depth}/weight": weight, f"{number}/{depth}/bias": bias}
         return arrays
@@ -64,17 +86,30 @@ class Policy:
         if not all(a.dtype == np.float32 and np.isfinite(a).all() for a in arrays.values()):
             raise ValueError("its weights are not all finite float32 numbers")
         mean, scale, factors = arrays["mean"], arrays["scale"], arrays["factors"]
-        networks, fits = [], mean.ndim == factors.ndim == 1 and scale.shape == mean.shape
-        for number in range(len(factors)):
-            layers, shape = [], mean.shape
-            for depth in takewhile(lambda d, n=number: f"{n}/{d}/bias" in arrays, count()):  # type: ignore[misc]
-                weight, bias = arrays[f"{number}/{depth}/weight"], arrays[f"{number}/{depth}/bias"]
+        fits = mean.ndim == factors.ndim == 1 and scale.shape == mean.shape
+
+        def read(name: object) -> Layers:
+            depths = takewhile(lambda depth: f"{name}/{depth}/bias" in arrays, count())
+            return tuple((arrays[f"{name}/{d}/weight"], arrays[f"{name}/{d}/bias"]) for d in depths)
+
+        networks, memory, width = tuple(map(read, range(len(factors)))), read("memory"), 0
+        if memory:
+            width = memory[0][1].size // 3
+            shapes = [((inputs, 3 * width), (3 * width,)) for inputs in (mean.size, width)]
+            fits = fits and [(weight.shape, bias.shape) for weight, bias in memory] == shapes
+        for layers in networks:
+            shape: tuple[int, ...] = (mean.size + width,)
+            for weight, bias in layers:
                 fits, shape = fits and weight.shape == shape + bias.shape[:1], bias.shape
-                layers.append((weight, bias))
             fits = fits and bool(layers) and shape == (actions + (kind == "greedy"),)
-            networks.append(tuple(layers))
         policy = cls(
-            kind=kind, mean=mean, scale=scale, limit=limit, networks=(*networks,), factors=factors
+            kind=kind,
+            mean=mean,
+            scale=scale,
+            limit=limit,
+            networks=networks,
+            factors=factors,
+            memory=memory,
         )
         if not (fits and networks) or policy.to_arrays().keys() != arrays.keys():
             raise ValueError("the layers of its policy do not fit together")

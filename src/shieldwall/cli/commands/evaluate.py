@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 from shieldwall.cli.arguments import Json, Settings, pairs, prepare, request_flags
 from shieldwall.cli.output import print_json, print_table
-from shieldwall.cli.training import print_exact
+from shieldwall.cli.training import OwnLearner, OwnNetwork, print_exact
 from shieldwall.errors import InputError
 from shieldwall.limits import DEFAULT_LIMITS, Limits
 
@@ -19,6 +19,8 @@ def evaluate(
     task: Annotated[
         str | None, Option(help="The runs' task, if it is your own: a folder imports no code.")
     ] = None,
+    algo: OwnLearner = None,
+    network: OwnNetwork = None,
     on: Annotated[str | None, Option(metavar="TASK", help="Play another task.")] = None,
     settings: Settings = None,
     episodes: Annotated[
@@ -33,6 +35,7 @@ def evaluate(
     """
     prepare()
 
+    from shieldwall.experiments.code import load_code
     from shieldwall.experiments.evaluation import evaluate_elsewhere, evaluate_runs
     from shieldwall.experiments.folder import find_runs
 
@@ -41,15 +44,17 @@ def evaluate(
         raise InputError(f"No run in {str(folder)!r} has finished. Repeat its command to resume.")
     names = [run.path.relative_to(folder).as_posix() for run in runs]
     elsewhere = on or settings or episodes is not None or request.keys() - vars(DEFAULT_LIMITS)
+    code = load_code(algo, network)
     if elsewhere:
-        played = evaluate_elsewhere(runs, task, on, pairs(settings), request, episodes)
+        played = evaluate_elsewhere(runs, task, on, pairs(settings), request, episodes, code)
         results = [each.exact for each in played]
         rows = [
             {"seed": run.record.seed, **each.model_dump()}
             for run, each in zip(runs, played, strict=True)
         ]
     else:
-        results = [*evaluate_runs(runs, task, Limits.from_keywords(request) if request else None)]
+        limits = Limits.from_keywords(request) if request else None
+        results = [*evaluate_runs(runs, task, limits, code)]
         rows = [
             {**run.require_result().model_dump(), "exact": exact and exact.model_dump()}
             for run, exact in zip(runs, results, strict=True)

@@ -5,6 +5,7 @@ from typer import Argument, Option
 
 from shieldwall.cli.arguments import Json, prepare
 from shieldwall.cli.output import print_result
+from shieldwall.cli.training import OwnLearner, OwnNetwork
 from shieldwall.errors import InputError
 
 
@@ -16,6 +17,8 @@ def replay(
     task: Annotated[
         str | None, Option(help="The run's task, if it is your own: a folder imports no code.")
     ] = None,
+    algo: OwnLearner = None,
+    network: OwnNetwork = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="The GIF. [default: replay.gif in the run]")
     ] = None,
@@ -29,6 +32,7 @@ def replay(
     prepare()
 
     from shieldwall.experiments.animation import write_gif
+    from shieldwall.experiments.code import load_code
     from shieldwall.experiments.folder import first_run
     from shieldwall.experiments.replay import play
     from shieldwall.experiments.runs import open_run
@@ -37,7 +41,7 @@ def replay(
     chosen = first_run(folder)
     out = out or chosen.path / "replay.gif"
     check_output(out, "GIF", lambda path: path.read_bytes().startswith(b"GIF8"))
-    run, record = open_run(chosen.path, task), chosen.record
+    run, record = open_run(chosen.path, task, load_code(algo, network)), chosen.record
     frames = play(run, seed, steps)
     arm = record.arm if run.result.profile is None else f"{record.arm} ({run.result.profile})"
     write_gif(out, f"{record.setup.algo}, shield {arm}", run.experiment.task.game, frames)

@@ -27,6 +27,8 @@ def sweep(
     task: Annotated[
         list[str] | None, Option(help="A task of your own that the file may import.")
     ] = None,
+    algo: Annotated[list[str] | None, Option(help="Likewise, a learner.")] = None,
+    network: Annotated[list[str] | None, Option(help="Likewise, a network.")] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check the file and list its cells; run nothing.")
     ] = False,
@@ -40,7 +42,8 @@ def sweep(
     prepare()
     from shieldwall.experiments.sweeps import is_done, planned, run_sweep
 
-    jobs, out = planned(file, out, task or (), max_runs, limits)
+    trusted = [*(task or ()), *(algo or ()), *(network or ())]
+    jobs, out = planned(file, out, trusted, max_runs, limits)
     if dry_run:
         names = [job.path.parent.relative_to(out.resolve()).as_posix() for job in jobs]
         done = Counter(name for name, job in zip(names, jobs, strict=True) if is_done(job))
