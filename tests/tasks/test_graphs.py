@@ -211,6 +211,15 @@ def test_a_graph_that_makes_no_sense_is_refused(field, change, message):
             call(graph)
 
 
+@pytest.mark.parametrize(
+    ("formula", "warned"),
+    [("!unsafe", True), ("G true & !unsafe", True), ("G !unsafe", False), ("true", False)],
+)
+def test_a_forgotten_always_draws_a_warning(formula, warned):
+    certificate = sw.certify("ledge.drn", formula=formula, shield="joint")
+    assert any("first state" in warning for warning in certificate.warnings) == warned
+
+
 def test_an_edit_of_the_graph_reaches_later_calls_only(command):
     graph = sw.load_graph("ledge.drn")
     task = sw.load_task(graph)

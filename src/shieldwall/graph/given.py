@@ -12,6 +12,7 @@ from shieldwall.game.joint_graph import EXPANDED, FRONTIER, JointGraph
 from shieldwall.graph import drn
 from shieldwall.graph.file import consistent, load_graph
 from shieldwall.limits import Limits
+from shieldwall.logic.comparison import require_apart
 
 # The type and the number of axes of each array that compiled code reads.
 _FORMS: dict[str, tuple[type, int]] = {
@@ -51,6 +52,7 @@ def open_graph(
     if fault:
         place = "" if isinstance(given, JointGraph) else f" in {str(given)!r}"
         raise InputError(f"The graph{place} is damaged: {fault}.")
+    require_apart(graph.label_names, graph.quantity_names)
     return graph
 
 
@@ -74,14 +76,15 @@ def _fault(graph: JointGraph) -> str | None:
     taken = np.zeros(len(sizes), bool)
     taken[(graph.row_start[:-1, None] + graph.choice)[graph.choice >= 0]] = True
     pairs = np.arange(len(sizes)).repeat(sizes) * graph.state_count + graph.successor
-    names = graph.label_names
+    names = (*graph.label_names, *graph.quantity_names)
     rules = {
         "its states must be rows of integers": graph.states.ndim == 2
         and graph.states.dtype.kind in "iu"
         and (graph.names is None or len(graph.names) == graph.state_count),
         "each agent must have a number of actions": len(graph.agents) == len(graph.action_counts)
         and all(type(count) is int and count > 0 for count in graph.action_counts),
-        "its labels must have distinct names": len(set(map(str.__str__, names))) == len(names),
+        "its labels and quantities must have distinct names": len(set(map(str.__str__, names)))
+        == len(names),
         "its time limit must be a whole number": type(graph.max_steps) in (int, type(None)),
         "its basis is unknown": graph.basis in ("proved", "statistical", "tested"),
         "its formula must be text": isinstance(graph.stopped_by, str | None),

@@ -156,6 +156,18 @@ def conjuncts(
     return tuple(dict.fromkeys(map(str, parse(text, labels, quantities).fold(split))))
 
 
+def about_first_step(text: str, labels: Collection[str]) -> list[str]:
+    """The conjuncts that have no temporal operator, and so say nothing of later steps."""
+    plain = Op.LABEL, Op.TRUE, Op.FALSE, Op.NOT, Op.AND, Op.OR, Op.XOR, Op.IMPLIES, Op.IFF
+
+    def timeless(node: Formula, operands: list[bool]) -> bool:
+        return node.op in plain and all(operands)
+
+    whole = parse(text, labels)
+    parts = whole.operands if whole.op is Op.AND else (whole,)
+    return [str(part) for part in parts if part.op is not Op.TRUE and part.fold(timeless)]
+
+
 def check_arguments(text: object, labels: object, quantities: object) -> None:
     if not isinstance(text, str):
         raise FormulaError(f"A formula is text, such as 'G !crash', not {text!r}.")
