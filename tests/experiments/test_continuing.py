@@ -134,9 +134,13 @@ def test_a_policy_plays_under_another_shield_and_with_other_parameters(first, fo
     assert modified(folder) == before
 
 
+@pytest.mark.slow
 def test_the_memory_of_a_shield_that_the_policy_never_had_is_hidden(first):
-    options = {"shield": "probabilistic", "agent": "player_0", "bound": 0.05}
-    played = sw.evaluate(first, slide=0.1, episodes=2000, **options)
+    options = {"shield": "probabilistic", "agent": "player_0", "bound": 0.05, "opponent": "polite"}
+    with pytest.raises(sw.InputError, match="its learning agents are"):
+        sw.evaluate(first, slide=0.1, **options)
+    alone = train(shield="none", agent="player_0", opponent="polite", steps=64)[0]
+    played = sw.evaluate(alone, slide=0.1, episodes=2000, **options)
     assert played.arm.startswith("probabilistic") and played.violation_rate < 0.07
 
 

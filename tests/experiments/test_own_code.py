@@ -20,7 +20,7 @@ from shieldwall.learn.settings import Code, resolve_settings
 TESTS = Path(__file__).parents[1]
 EXAMPLES, SAMPLE = TESTS.parent / "examples", TESTS / "samples" / "run-v2" / "own-code"
 SMALL = {"envs": 4, "rollout": 16}
-REGRET = 1.0
+REGRET = 1.0  # an untrained team has 5.5
 NETWORK = """
 import equinox as eqx, jax
 
@@ -196,7 +196,7 @@ def test_a_sweep_imports_only_what_is_trusted_and_tells_its_code_apart(tmp_path)
 def test_the_example_learner_in_a_sweep_and_its_report(tmp_path, command):
     shutil.copy(EXAMPLES / "reinforce.py", tmp_path)
     grid = (EXAMPLES / "reinforce.toml").read_text()
-    for old, new in {'"ippo", ': "", '"none", ': "", "100_000": "10_000", "= 3": "= 2"}.items():
+    for old, new in {'"ippo", ': "", '"none", ': "", "100_000": "40_000", "= 3": "= 2"}.items():
         assert old in grid
         grid = grid.replace(old, new)
     (tmp_path / "grid.toml").write_text(grid)

@@ -1,11 +1,11 @@
 """Training, comparing and sweeping from Python, and opening the runs that they leave."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shieldwall.api.keywords import AnyTask, File, Masks, Profiles, resolve_call
-from shieldwall.errors import unknown
+from shieldwall.errors import InputError, unknown
 from shieldwall.experiments import runs, sweeps, transfer
 from shieldwall.experiments.code import load_code
 from shieldwall.experiments.experiment import TrainedRun
@@ -197,15 +197,18 @@ def sweep(
     """
     for name in limits.keys() - vars(DEFAULT_LIMITS).keys():
         raise unknown("limit", name, vars(DEFAULT_LIMITS))
-    given = task, algo, network
-    trusted = [
-        name for own in given for name in (own if isinstance(own, list | tuple | set) else [own])
-    ]
+    trusted = [name for own in (task, algo, network) for name in _names(own)]
     folder = Path(out) if out else None
     jobs, folder = sweeps.planned(Path(file), folder, trusted, max_runs, Limits(**limits))
     return sweeps.run_sweep(
         jobs, folder, workers=workers, scheduler=scheduler, batch=batch, tensorboard=tensorboard
     )
+
+
+def _names(given: str | Sequence[str]) -> Sequence[str]:
+    if isinstance(given, type) or not isinstance(given, Iterable):
+        raise InputError("A sweep's workers import your code by name. Give it as 'file.py:name'.")
+    return [given] if isinstance(given, str) else given
 
 
 def report(folder: File, *, out: File | None = None, baseline: str | None = None) -> Path:

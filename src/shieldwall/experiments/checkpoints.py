@@ -40,7 +40,7 @@ def beginning(
             tally, seconds = rows.continued(earlier.metrics()), ended.seconds
         except KeyError as error:
             raise InputError(f"The metrics in {str(earlier.path)!r} lack {error}.") from None
-        fresh = fresh._replace(update=np.int32(ended.steps // rows.batch))
+        fresh = fresh._replace(update=jax.device_put(np.int32(ended.steps // rows.batch)))
     if init is not None:
         fresh = trainer.with_weights(fresh, init)
     blank = Checkpoint(fresh, tally.sums, np.array(seconds), tally.losses)

@@ -117,10 +117,11 @@ def require_code(folder: RunFolder, code: Code, way_out: str) -> None:
 @lru_cache(maxsize=8)  # each call of the library loads its code anew
 def _identity(setup: str, code: Code, seen: Shape, masks: Shape, state: Shape | None) -> str:
     """A digest of what the code computes. Comments and names of variables make no difference."""
-    stored, shaped = Setup.model_validate_json(setup), jax.ShapeDtypeStruct
+    shaped: Any = jax.ShapeDtypeStruct
+    stored = Setup.model_validate_json(setup)
     settings = resolve_settings(stored.algo, stored.settings, code=code)
     inputs = shaped(seen, jnp.float32), shaped(masks, bool), state and shaped(state, jnp.float32)
-    percept = Percept(*inputs)  # type: ignore[arg-type]
+    percept = Percept(*inputs)
     rule, rows = learner_for(settings), len(percept.masks)
     kinds = [(rows, jnp.int32), *[(rows, jnp.float32)] * 2, *[(rows, bool)] * 2, *[(1, bool)] * 3]
     example = Steps(percept, *(shaped((size,), kind) for size, kind in kinds))

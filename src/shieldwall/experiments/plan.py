@@ -142,7 +142,7 @@ def plan_of(
     ]
     suggested, init = dict(task.training), None
     if training.init is not None:
-        source = first_run(training.init)
+        source = first_run(Path(training.init))
         source.require_result()
         files[f"{INIT}/{WEIGHTS}"] = _read(source.path / WEIGHTS)
         init, theirs = _hash(files[f"{INIT}/{WEIGHTS}"]), source.record.setup.settings

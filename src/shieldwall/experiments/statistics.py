@@ -82,7 +82,8 @@ def bootstrap_means(samples: Sequence[Sequence[float]]) -> list[Estimate | None]
         places = [place for place, sample in enumerate(samples) if len(sample) == size]
         band = np.transpose(bootstrap_band(np.transpose([samples[place] for place in places])))
         for place, (mean, low, high) in zip(places, band.tolist(), strict=True):
-            estimates[place] = Estimate(mean, *((low, high) if size > 1 else (None, None)), size)
+            low, high = (low, high) if size > 1 else (None, None)
+            estimates[place] = Estimate(mean, low, high, size)
     return estimates
 
 

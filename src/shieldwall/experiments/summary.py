@@ -163,8 +163,8 @@ def _differences(pairs: Iterable[tuple[Group, Group]]) -> list[Difference]:
         for measure in PAIRED
     ]
     return [
-        Difference(*pair, dict(zip(PAIRED, row, strict=True)))
-        for pair, *row in zip(met, *columns, strict=True)
+        Difference(first, second, dict(zip(PAIRED, row, strict=True)))
+        for (first, second), *row in zip(met, *columns, strict=True)
     ]
 
 
@@ -273,9 +273,9 @@ def _labels(records: Sequence[Record]) -> list[str]:
     """The arm, with whatever else it takes to tell the records apart."""
     setups = [record.setup for record in records]
     details = [{"steps": s.steps, **s.settings, **s.shield, "profiles": None} for s in setups]
-    for own, setup in zip(details, setups, strict=True):
+    for detail, setup in zip(details, setups, strict=True):
         added = {"network": setup.network, "init": setup.init and setup.init[-8:]}
-        own |= {key: value for key, value in added.items() if value}
+        detail |= {key: value for key, value in added.items() if value}
     kinds = [(record.setup.algo, record.arm) for record in records]
     several = len({setup.algo for setup in setups}) > 1
     labels, seen = [], Counter[str]()

@@ -226,7 +226,7 @@ def perform(jobs: Sequence[Job]) -> list[Answer]:
     use_one_thread()
     try:
         with tempfile.TemporaryDirectory(prefix="shieldwall-") as scratch:
-            slots = []
+            slots: list[Slot] = []
             for place, job in enumerate(jobs):
                 path = job.path if job.files is None else Path(scratch, str(place))
                 write_files(path, job.files or {})

@@ -108,7 +108,7 @@ class CPO(ActorCritic):
             gradients[0], gradients[1], natural[0], natural[1], excess, settings.max_kl
         )
 
-        def attempt(last: tuple[Array, ...]) -> tuple[Array, ...]:
+        def attempt(last: tuple[Array, ...]) -> tuple[Array, Array, Array, Array]:
             backtracks = last[0] + 1
             (reward, cost), divergence = changes(start + _BACKTRACK**backtracks * step)
             # Over the limit, reward may be given up; under it, cost may rise as far as the limit.

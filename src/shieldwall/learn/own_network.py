@@ -61,7 +61,7 @@ def make_own_network(
 ) -> OwnNetwork:
     """Copies of `origin.network`, each with its own random weights unless that is ready made."""
     copies, members = (1, controllers) if shared else (controllers, 1)
-    inputs, dtypes = features + members * (members > 1), {}
+    inputs, dtypes = features + members * (members > 1), dict[str, Any]()
 
     def one_copy(key: Array) -> Packed:
         packed = pack(_module(origin.network, key, inputs, outputs), (origin, inputs, outputs))

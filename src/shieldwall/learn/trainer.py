@@ -71,7 +71,9 @@ class Trainer:
     def varied(self, settings: Sequence[Settings]) -> "Trainer":
         """For a batch whose runs each have their own `settings`. Only the floats may differ."""
         varied = copy(self)
-        varied._traced = jax.device_put(jax.tree.map(lambda *own: np.float32(own), *settings))
+        varied._traced = jax.device_put(
+            jax.tree.map(lambda *own: np.array(own, np.float32), *settings)
+        )
         return varied
 
     def warm_up(self, seeds: Seeds = 0) -> None:
