@@ -59,7 +59,7 @@ def test_both_tiers_give_the_same_bits(monkeypatch):
             if solved.best_return is not None:
                 rows, _, row, _, _ = solved.reachable
                 goal = game.rng.random(len(rows.row_start) - 1) < 0.3
-                first = graph.edge_start[solved.product.unfolding.base_row[row]]
+                first = graph.edge_start[solved.product.base_row[row]]
                 reach.best_chances(rows, first, graph.probability, goal, 9)
                 reach.distances(rows, np.ones(len(row), bool), goal)
     sw.certify(depot(2), views=False)

@@ -87,7 +87,7 @@ def _settled(task: Task, hoping: Synthesis) -> Synthesis:
 
 def _outlook(task: Task, synthesis: Synthesis) -> Outlook:
     product, reachable = synthesis.product, synthesis.reachable
-    reachable = reachable._replace(base_row=product.unfolding.base_row[reachable.base_row])
+    reachable = reachable._replace(base_row=product.base_row[reachable.base_row])
     return outlook_of(task.game, synthesis.formula, product, reachable, synthesis.limits)
 
 

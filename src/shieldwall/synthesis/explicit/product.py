@@ -34,33 +34,21 @@ class Product:
     Attributes:
         letter: int32 [graph states], the class of each state's labels.
         tables: For each monitor, int32 [monitor states, letters].
+        rows, state, base_row, memory, starts: The parts of its `Unfolding` of the graph.
     """
 
     graph: JointGraph
     monitors: tuple[Monitor, ...]
     letter: np.ndarray
     tables: tuple[np.ndarray, ...]
-    unfolding: Unfolding
+    rows: Rows
+    state: np.ndarray
+    base_row: np.ndarray
+    memory: np.ndarray
+    starts: np.ndarray
 
     def __len__(self) -> int:
         return len(self.state)
-
-    @property
-    def rows(self) -> Rows:
-        return self.unfolding.rows
-
-    @property
-    def state(self) -> np.ndarray:
-        return self.unfolding.base_node
-
-    @property
-    def memory(self) -> np.ndarray:
-        return self.unfolding.memory
-
-    @property
-    def starts(self) -> np.ndarray:
-        """The node of each of the graph's starts, or `REJECTED`."""
-        return self.unfolding.starts
 
     @cached_property
     def terminal(self) -> np.ndarray:
@@ -80,7 +68,7 @@ class Product:
         graph = self.graph
         if graph.probability is None or graph.team_reward is None or graph.max_steps is None:
             return None
-        rows = self.unfolding.base_row if graph_row is None else graph_row
+        rows = self.base_row if graph_row is None else graph_row
         return Payoffs(rows, graph.edge_start, graph.probability, graph.team_reward)
 
     def rows_taken(self, actions: np.ndarray) -> np.ndarray:
@@ -94,7 +82,7 @@ class Product:
         """The node (or `REJECTED`) and the state after each outcome of an available action."""
         row = self.rows.row_start[node] + self.graph.choice[self.state[node], joint]
         nodes = self.rows.target[self.rows.edge_start[row] : self.rows.edge_start[row + 1]]
-        first = self.graph.edge_start[self.unfolding.base_row[row]]
+        first = self.graph.edge_start[self.base_row[row]]
         states = self.graph.successor[first : first + len(nodes)]
         return list(zip(nodes.tolist(), states.tolist(), strict=True))
 
@@ -138,4 +126,4 @@ def build_product(
     rows = Rows(graph.row_start, graph.edge_start, graph.successor)
     most = limits.max_edges // graph.choice.shape[1]
     unfolding = unfold(rows, graph.starts, letter, tables, limits, max_nodes=most)
-    return Product(graph, tuple(monitors), letter, tables, unfolding)
+    return Product(graph, tuple(monitors), letter, tables, *unfolding)

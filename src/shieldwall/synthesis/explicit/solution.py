@@ -162,16 +162,12 @@ class Synthesis:
         if not self.realisable or self.graph.max_steps is None:
             return None
         reachable = self.reachable
-        payoffs = self.product.payoffs(self.product.unfolding.base_row[reachable.base_row])
+        payoffs = self.product.payoffs(self.product.base_row[reachable.base_row])
         if payoffs is None or self.product.frontier[reachable.base_node].any():
             return None
         every = np.ones(len(reachable.base_row), bool)
         values = best_values(reachable.rows, payoffs, every, self.graph.max_steps)
         return float(values[reachable.starts, 0] @ self.graph.start_weights)
-
-    @cached_property
-    def _live(self) -> np.ndarray:
-        return np.all(np.any(self.masks, axis=2), axis=1)
 
     @property
     def mask_sizes(self) -> int:
@@ -183,10 +179,11 @@ class Synthesis:
     @property
     def permissiveness(self) -> float:
         """The mean share of available actions that are allowed, over agents and winning nodes."""
-        if not self._live.any():
+        live = np.all(np.any(self.masks, axis=2), axis=1)
+        if not live.any():
             return 1.0
-        offered = sides(self.product.available[self._live], self.graph.action_counts)
-        return float((self.masks[self._live].sum(axis=2) / offered.sum(axis=2)).mean())
+        offered = sides(self.product.available[live], self.graph.action_counts)
+        return float((self.masks[live].sum(axis=2) / offered.sum(axis=2)).mean())
 
     def table(self) -> MaskTable:
         """The certified shield, on the nodes that it can reach: the check covers no others."""

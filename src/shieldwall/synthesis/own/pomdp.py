@@ -127,7 +127,7 @@ def plain_pomdp(
     `looks` [nodes, agents] numbers its observations; `legal` is bool [nodes, agents, actions].
     """
     node, agents = part.base_node, looks.shape[1]
-    kept = np.full(len(product.unfolding.base_row) + 1, -1, np.int32)
+    kept = np.full(len(product.base_row) + 1, -1, np.int32)
     kept[part.base_row] = np.arange(len(part.base_row))
     rows = product.rows.row_start[node, None] + product.graph.choice[product.state[node]]
     playing, view = ~product.terminal[node], np.zeros_like(looks)
@@ -140,7 +140,7 @@ def plain_pomdp(
         product=product,
         node=node,
         rows=part.rows,
-        graph_row=product.unfolding.base_row[part.base_row],
+        graph_row=product.base_row[part.base_row],
         row_of=kept[np.where(safe[node], rows, -1)],
         starts=part.starts,
         view=view,

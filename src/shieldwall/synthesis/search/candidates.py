@@ -121,7 +121,7 @@ class Candidates:
             # On a graph extended past that frontier, its masks might be others.
             return Candidate(clauses, obligations)
         taken = np.zeros(len(self.graph.edge_start), bool)
-        taken[solved.product.unfolding.base_row[solved.reachable.base_row]] = True
+        taken[solved.product.base_row[solved.reachable.base_row]] = True
         allowed = zlib.compress(np.packbits(taken).tobytes(), 1)
         return Candidate(
             clauses, obligations, True, True, solved.best_return, solved.permissiveness, allowed
