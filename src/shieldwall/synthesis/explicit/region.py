@@ -18,16 +18,18 @@ class Region:
         agent: Who must manage that alone, whatever the others do; None for the whole team.
         hopeful: Whether frontier nodes count as winning. That can only prove a node losing.
         avoided: bool [nodes]: those that count as lost too.
+        held: bool [joint actions]: the only ones that `winning` may rely on; None for all.
     """
 
     product: Product
     agent: int | None = None
     hopeful: bool = False
     avoided: np.ndarray | bool = False
+    held: np.ndarray | None = None
 
     @cached_property
     def winning(self) -> np.ndarray:
-        return self._losing_times(exact=False) == fixpoint.WINNING
+        return self._losing_times(self.held, exact=False) == fixpoint.WINNING
 
     @cached_property
     def safe(self) -> np.ndarray:
@@ -80,12 +82,14 @@ class Region:
 
     @cached_property
     def _times(self) -> np.ndarray:
-        return self._losing_times(exact=True)
+        return self._losing_times(None, exact=True)
 
-    def _losing_times(self, *, exact: bool) -> np.ndarray:
+    def _losing_times(self, held: np.ndarray | None, *, exact: bool) -> np.ndarray:
         product, graph = self.product, self.product.graph
-        own = np.zeros(0, np.int32)
+        choice, own = graph.choice, np.zeros(0, np.int32)
+        if held is not None:
+            choice, own = np.where(held, choice, np.int32(-1)), np.arange(len(held), dtype=np.int32)
         if self.agent is not None:
             own = np.ascontiguousarray(graph.joint_actions[:, self.agent])
         lost = product.frontier & (not self.hopeful) | self.avoided
-        return fixpoint.losing_times(product.rows, product.state, graph.choice, own, lost, exact)
+        return fixpoint.losing_times(product.rows, product.state, choice, own, lost, exact)

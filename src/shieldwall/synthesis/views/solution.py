@@ -12,31 +12,12 @@ from shieldwall.game.game import Game
 from shieldwall.graph.trace import Counterexample
 from shieldwall.logic.monitor import Monitor
 from shieldwall.runtime.view_tables import LOST, ViewTable
-from shieldwall.solve import boxes, fixpoint
+from shieldwall.solve import boxes
 from shieldwall.solve.distinct import distinct_rows
 from shieldwall.solve.product import REJECTED, spans, unfold
 from shieldwall.synthesis.explicit.product import letter_tables
 from shieldwall.synthesis.explicit.region import Region
 from shieldwall.synthesis.explicit.solution import Synthesis
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _FallbackRegion(Region):
-    """Where the monitors can be kept with the joint actions `held` alone."""
-
-    held: np.ndarray
-
-    @cached_property
-    def winning(self) -> np.ndarray:
-        product, graph = self.product, self.product.graph
-        own = np.arange(len(self.held), dtype=np.int32)
-        if self.agent is not None:
-            own = np.ascontiguousarray(graph.joint_actions[:, self.agent])
-        choice = np.where(self.held, graph.choice, np.int32(-1))
-        times = fixpoint.losing_times(
-            product.rows, product.state, choice, own, product.frontier, False
-        )
-        return times == fixpoint.WINNING
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +36,7 @@ class ViewSynthesis(Synthesis):
         regions = []
         for region in super().regions:
             bound = [agent for agent in self.fallback if region.agent in (None, agent)]
-            if bound:
-                region = _FallbackRegion(region.product, region.agent, held=self._held(bound))
-            regions.append(region)
+            regions.append(replace(region, held=self._held(bound)) if bound else region)
         return tuple(regions)
 
     @cached_property
