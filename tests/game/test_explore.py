@@ -126,8 +126,7 @@ def test_exploration_stops_at_violations_and_can_go_on(game):
     assert ((graph.kind == FRONTIER) == (graph.states[:, 0] > 30)).all()
     assert graph.stopped_by == "G !high"
     while FRONTIER in graph.kind:
-        explorer.extend(np.flatnonzero(graph.kind == FRONTIER))
-        graph = explorer.graph()
+        graph = explorer.past(np.flatnonzero(graph.kind == FRONTIER))
     assert listed(graph) == game.by_hand()
 
 

@@ -83,10 +83,13 @@ class Explorer:
         numbers = self._states.add(np.stack(keys, axis=1))
         self._start_weights = np.bincount(numbers, weights) / weights.sum()
 
-    def extend(self, frontier: np.ndarray) -> None:
-        """Expand these frontier states after all. States keep their numbers."""
+    def past(self, frontier: np.ndarray) -> JointGraph:
+        """The graph with these frontier states expanded after all. States keep their numbers."""
+        if not self._described:
+            self.graph()
         self._kind[frontier] = EXPANDED
         self._queue(frontier)
+        return self.graph()
 
     def graph(self) -> JointGraph:
         with progress("Exploring") as report:

@@ -8,13 +8,12 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import jax
-import numpy as np
 
 from shieldwall.errors import InputError
 from shieldwall.files import cache_folder
 from shieldwall.game.game import Game
 from shieldwall.game.joint_graph import JointGraph
-from shieldwall.graph.explore import Explorer, explore
+from shieldwall.graph.explore import explore
 from shieldwall.graph.file import load_graph, write_graph
 from shieldwall.limits import DEFAULT_LIMITS, Limits
 from shieldwall.logic.monitor import Monitor
@@ -44,20 +43,6 @@ def graph_of(
                     _keep_graph(game, graph)
         known[key] = graph
     return known[key]
-
-
-class Extension:
-    """Grows a graph from `graph_of` past its frontier, and leaves the shared one as it is."""
-
-    def __init__(self, game: Game[Any], formula: Monitor, limits: Limits) -> None:
-        with compiling():
-            self._explorer = Explorer(game, formula, limits)
-            self._explorer.graph()
-
-    def past(self, frontier: np.ndarray) -> JointGraph:
-        with compiling():
-            self._explorer.extend(frontier)
-            return self._explorer.graph()
 
 
 def use_graph_cache(game: Game[Any], name: str, parameters: dict[str, Any]) -> None:

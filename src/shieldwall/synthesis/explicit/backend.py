@@ -6,7 +6,9 @@ from typing import Any
 
 from shieldwall.errors import InputError, LimitError
 from shieldwall.game.success import successes
-from shieldwall.graph.shared import Extension, graph_of
+from shieldwall.graph.explore import Explorer
+from shieldwall.graph.shared import graph_of
+from shieldwall.logic.monitor import Monitor
 from shieldwall.runtime.named import with_model
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.spec.profile import Profile
@@ -17,6 +19,7 @@ from shieldwall.synthesis.certificate import Certificate, Outlook, claim_about
 from shieldwall.synthesis.explicit.explain import Explanation, Query, explain_masks
 from shieldwall.synthesis.explicit.outlook import outlook_of
 from shieldwall.synthesis.explicit.solution import Synthesis
+from shieldwall.timing import compiling
 
 # How many steps past the formula's violations an endless game is followed, to see whether
 # obligations that tolerate a violation are doomed by it later.
@@ -46,36 +49,41 @@ def explain(spec: Spec, query: Query) -> list[Explanation] | None:
 def synthesise(spec: Spec) -> tuple[str, Synthesis]:
     """The name of the shield, and its solution on the game's whole graph."""
     name = kind = spec.request.shield
-    formula, limits = spec.monitor, spec.request.limits
-    obligations = [formula] if kind == "joint" else []
+    obligations = [spec.monitor] if kind == "joint" else []
     if kind in ("local", "contract"):
         name, obligations = f"{kind}:{spec.profile.name}", spec.obligations
-    graph = graph_of(spec.task.game, formula, limits)
-    synthesis = Synthesis(
-        graph,
-        kind,
-        obligations,
-        formula,
-        keep_best=spec.request.boxes == "best",
-        hopeful=graph.stopped_by is not None,
-        limits=limits,
-        success=partial(successes, spec.task.game) if spec.keeps_goal else None,
-    )
-    if graph.stopped_by is None or kind == "none":
+    synthesis = on_shared_graph(spec, kind, obligations)
+    if synthesis.graph.stopped_by is None or kind == "none":
         return name, synthesis
     return name, _settled(spec.task, synthesis)
 
 
+def on_shared_graph(spec: Spec, kind: str, obligations: list[Monitor]) -> Synthesis:
+    """Hopeful of the frontier, if the game's graph stops at the formula's violations."""
+    graph = graph_of(spec.task.game, spec.monitor, spec.request.limits)
+    return Synthesis(
+        graph,
+        kind,
+        obligations,
+        spec.monitor,
+        keep_best=spec.request.boxes == "best",
+        hopeful=graph.stopped_by is not None,
+        limits=spec.request.limits,
+        success=partial(successes, spec.task.game) if spec.keeps_goal else None,
+    )
+
+
 def _settled(task: Task, hoping: Synthesis) -> Synthesis:
     """Extends a stopped graph until the answer no longer hangs on its frontier, if it can."""
-    extension = None
+    explorer = None  # one of its own, which leaves the shared graph as it is
     for remaining in reversed(range(1 if hasattr(task.game, "listed_graph") else _EXTENSIONS + 1)):
         if not len(hoping.frontier) or not hoping.realisable:
             return hoping
         if remaining:
-            extension = extension or Extension(task.game, hoping.formula, hoping.limits)
             try:
-                hoping = replace(hoping, graph=extension.past(hoping.frontier))
+                with compiling():
+                    explorer = explorer or Explorer(task.game, hoping.formula, hoping.limits)
+                    hoping = replace(hoping, graph=explorer.past(hoping.frontier))
             except LimitError:
                 break
     # With the frontier counted as lost, what is certified holds whatever lies beyond. That must

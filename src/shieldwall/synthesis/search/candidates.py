@@ -2,18 +2,17 @@
 
 import zlib
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
 from shieldwall.errors import LimitError
-from shieldwall.game.joint_graph import JointGraph
-from shieldwall.graph.shared import graph_of
 from shieldwall.logic.formula import Op
 from shieldwall.logic.monitor import Monitor
 from shieldwall.logic.syntax import conjuncts, parse
 from shieldwall.spec.obligations import compile_formula
 from shieldwall.spec.spec import Spec
+from shieldwall.synthesis.explicit.backend import on_shared_graph
 from shieldwall.synthesis.explicit.product import build_product
 from shieldwall.synthesis.explicit.region import Region
 from shieldwall.synthesis.explicit.solution import Synthesis
@@ -48,28 +47,18 @@ class Candidates:
     def __init__(self, spec: Spec) -> None:
         task, game = spec.task, spec.task.game
         self._task, self._request, self.formula = task, spec.request, spec.monitor
-        self.graph: JointGraph = graph_of(game, self.formula, spec.request.limits)
+        self._solved = partial(on_shared_graph, spec)
+        self.joint = self._solved("joint", [self.formula])
+        self.graph = self.joint.graph
         every = [*self.formula.labels, *game.label_names, *thresholds(self.graph)]
         self.alphabets = {agent: task.alphabet(agent, every) for agent in game.agents}
         self._conjuncts = conjuncts(self.formula.formula, game.label_names)
         self.seen: dict[Clauses, Candidate] = {}
         self._owner = cache(self._find_owner)
         self.synthesis = lru_cache(maxsize=2)(self._synthesis)
-        self.joint = self._solved("joint", [self.formula])
 
     def _compile(self, formula: str) -> Monitor:
         return compile_formula(self._task, formula, self._request.limits)
-
-    def _solved(self, kind: str, obligations: list[Monitor]) -> Synthesis:
-        return Synthesis(
-            self.graph,
-            kind,
-            obligations,
-            self.formula,
-            keep_best=self._request.boxes == "best",
-            hopeful=self.graph.stopped_by is not None,
-            limits=self._request.limits,
-        )
 
     def _find_owner(self, formula: str) -> str | None:
         """Of the agents whose alphabets cover a formula, the one best able to keep it alone.
