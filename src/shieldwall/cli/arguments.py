@@ -3,7 +3,7 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -25,7 +25,9 @@ Settings = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON object instead of text.")]
 Formula = Annotated[str | None, Option(help=OPTIONS["formula"].help)]
 Ending = Annotated[str | None, Option(help=OPTIONS["ending"].help)]
-Boxes = Annotated[str, Option(help=OPTIONS["boxes"].help)]
+RunTask = Annotated[
+    str | None, Option(help="The run's task, if it is your own: a folder imports no code.")
+]
 
 
 def prepare() -> None:
@@ -65,21 +67,22 @@ def open_task(name: str, settings: list[str] | None) -> "Task":
     return task
 
 
-def flag_group(name: str, build: Callable[..., Any]) -> Callable[..., Any]:
-    """A decorator that trades a function's parameter `name` for the parameters of `build`."""
+def flag_group(
+    name: str, build: Callable[..., Any], flags: Sequence[inspect.Parameter] = ()
+) -> Callable[..., Any]:
+    """A decorator that trades a function's parameter `name` for `flags`, or those of `build`."""
+    flags = flags or list(inspect.signature(build).parameters.values())
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        flags = inspect.signature(build).parameters
-
         @functools.wraps(command)
         def wrapper(**given: Any) -> Any:
-            group = build(**{flag: given.pop(flag) for flag in flags})
+            group = build(**{flag.name: given.pop(flag.name) for flag in flags})
             return command(**given, **{name: group})
 
         parameters = [
             new.replace(kind=new.KEYWORD_ONLY)
             for old in inspect.signature(command).parameters.values()
-            for new in (flags.values() if old.name == name else [old])
+            for new in (flags if old.name == name else [old])
         ]
         wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
@@ -88,30 +91,22 @@ def flag_group(name: str, build: Callable[..., Any]) -> Callable[..., Any]:
     return decorate
 
 
-def _limits(
-    max_states: Annotated[
-        int, Option(help="Refuse a graph or product with more states.")
-    ] = DEFAULT_LIMITS.max_states,
-    max_edges: Annotated[
-        int, Option(help="Refuse a graph or product with more edges.")
-    ] = DEFAULT_LIMITS.max_edges,
-    max_monitor_states: Annotated[
-        int, Option(help="Refuse a monitor with more states.")
-    ] = DEFAULT_LIMITS.max_monitor_states,
-    max_proof_seconds: Annotated[
-        int, Option(help="Stop a proof from the game's step after this long.")
-    ] = DEFAULT_LIMITS.max_proof_seconds,
-) -> Limits:
-    return Limits(
-        max_states=max_states,
-        max_edges=max_edges,
-        max_monitor_states=max_monitor_states,
-        max_proof_seconds=max_proof_seconds,
-    )
+def _flag(name: str, kind: Any, default: Any, **about: Any) -> inspect.Parameter:
+    form = Annotated[kind, Option(**about)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=form)
 
 
+_LIMITS = [
+    _flag(name, int, getattr(DEFAULT_LIMITS, name), help=text)
+    for name, text in {
+        "max_states": "Refuse a graph or product with more states.",
+        "max_edges": "Refuse a graph or product with more edges.",
+        "max_monitor_states": "Refuse a monitor with more states.",
+        "max_proof_seconds": "Stop a proof from the game's step after this long.",
+    }.items()
+]
 # Gives a command with a parameter `limits` the flags above.
-limit_flags = flag_group("limits", _limits)
+limit_flags = flag_group("limits", Limits, _LIMITS)
 
 
 def request_flags(*names: str, resolved: bool = True) -> Callable[..., Any]:
@@ -130,16 +125,7 @@ def request_flags(*names: str, resolved: bool = True) -> Callable[..., Any]:
     for name in names or OPTIONS:
         option = OPTIONS[name]
         kind: Any = list[option.kind] if option.keyword else option.kind  # type: ignore[name-defined]
-        flags.append(
-            inspect.Parameter(
-                option.keyword or name,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=None if option.keyword or not resolved else DEFAULTS[name],
-                annotation=Annotated[kind | None, Option(help=option.help, metavar=option.metavar)],
-            )
-        )
-    flags += [
-        p.replace(kind=p.KEYWORD_ONLY) for p in inspect.signature(_limits).parameters.values()
-    ]
-    build.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
-    return flag_group("request", build)
+        default = None if option.keyword or not resolved else DEFAULTS[name]
+        about = {"help": option.help, "metavar": option.metavar}
+        flags.append(_flag(option.keyword or name, kind | None, default, **about))
+    return flag_group("request", build, flags + _LIMITS)

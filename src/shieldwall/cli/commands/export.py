@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from shieldwall.cli.arguments import Json, prepare
+from shieldwall.cli.arguments import Json, RunTask, prepare
 from shieldwall.cli.output import print_json, print_table
 
 
@@ -11,9 +11,7 @@ def export(
     run: Annotated[Path, Argument(metavar="RUN", help="One seed's folder.")],
     *,
     out: Annotated[Path, Option(metavar="DIR", help="Where each agent's file goes.")],
-    task: Annotated[
-        str | None, Option(help="The run's task, if it is your own: a folder imports no code.")
-    ] = None,
+    task: RunTask = None,
     as_json: Json = False,
 ) -> None:
     """Write a file for each agent, with its policy and its shield, to be run without JAX."""

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from shieldwall.cli.arguments import Json, prepare
+from shieldwall.cli.arguments import Json, RunTask, prepare
 from shieldwall.cli.output import print_result
 from shieldwall.cli.training import OwnLearner, OwnNetwork
 from shieldwall.errors import InputError
@@ -14,9 +14,7 @@ def replay(
         Path, Argument(metavar="DIR", help="A run; of a folder of runs, the first finished one.")
     ],
     *,
-    task: Annotated[
-        str | None, Option(help="The run's task, if it is your own: a folder imports no code.")
-    ] = None,
+    task: RunTask = None,
     algo: OwnLearner = None,
     network: OwnNetwork = None,
     out: Annotated[

@@ -4,27 +4,18 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from shieldwall.cli.arguments import (
-    Boxes,
-    Formula,
-    Json,
-    Settings,
-    TaskName,
-    limit_flags,
-    open_task,
-)
+from shieldwall.cli.arguments import Json, Settings, TaskName, open_task, request_flags
 from shieldwall.cli.output import print_json, print_table
 from shieldwall.display import cell
-from shieldwall.limits import Limits
+from shieldwall.spec.request import Request
 
 
-@limit_flags
+@request_flags("formula", "boxes")
 def search(
     name: TaskName,
     *,
     settings: Settings = None,
-    formula: Formula = None,
-    boxes: Boxes = "largest",
+    request: Request,
     budget: Annotated[
         float, Option(help="CPU-seconds, after which the best so far is given.")
     ] = 10,
@@ -33,7 +24,6 @@ def search(
     out: Annotated[
         Path | None, Option(metavar="DIR", help="Save them as searched_1.toml and so on.")
     ] = None,
-    limits: Limits,
     as_json: Json = False,
 ) -> None:
     """Find certified profiles from the formula and the local alphabets alone."""
@@ -46,11 +36,10 @@ def search(
             check_output(file, "profile", read_profile)
     task = open_task(name, settings)
 
-    from shieldwall.api import contracts
+    from shieldwall.spec.spec import Spec
+    from shieldwall.synthesis.search.search import search
 
-    result = contracts.search(
-        task, formula=formula, boxes=boxes, budget=budget, top=top, seed=seed, **vars(limits)
-    )
+    result = search(Spec(task, request), budget=budget, top=top, seed=seed)
     summary = asdict(result)
     for rank, found in enumerate(summary["profiles"], 1):
         found["file"] = out and str(out / f"searched_{rank}.toml")
