@@ -20,7 +20,7 @@ from shieldwall.spec.spec import Spec
 from shieldwall.synthesis.risk import bundle as bundle_module
 from shieldwall.synthesis.risk import cache as cache_module
 from shieldwall.synthesis.risk.bundle import build_bundle
-from shieldwall.synthesis.risk.opponents import model_of, tabulate
+from shieldwall.synthesis.risk.opponents import model_of
 
 # Least risks within 20 steps and ever: from Storm for scripted opponents, and from backward
 # induction for the worst case. None did not converge there.
@@ -66,7 +66,7 @@ def inputs(name, agent, opponent):
     asked = options(agent, opponent=opponent)
     spec = Spec(task(name), asked)
     graph = graph_of(spec.task.game, spec.monitor, asked.limits)
-    model = model_of(graph, spec.roles, tabulate(task(name), graph, spec.roles))
+    model, _ = model_of(task(name), graph, spec.roles)
     return graph, spec.monitor.formula, agent, model
 
 

@@ -89,9 +89,7 @@ def learn_graph(
     others, explore = {} if others is None else others, {} if explore is None else explore
     box = BlackBox(env, others, int(max_steps))
     require_policies("explore", explore, box.agents)
-    rollouts = Rollouts(
-        box, others, explore, episodes=int(episodes), confidence=confidence, seed=int(seed)
-    )
+    rollouts = Rollouts(box, explore, episodes=int(episodes), confidence=confidence, seed=int(seed))
     if support is not None:
         require_observed(support)
         if max_successors is not None or key is not None or support.confidence < 1:

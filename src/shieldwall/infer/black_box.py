@@ -20,6 +20,8 @@ from shieldwall.runtime.actions import ActionReader
 from shieldwall.runtime.arrays import draw_allowed
 from shieldwall.spec.observed import Moment, Policy
 
+Policies = Mapping[str, Policy]
+
 
 class BlackBox:
     """Steps an environment, plays the `others` in it, and ends each episode by `max_steps`.
@@ -34,11 +36,11 @@ class BlackBox:
         time: The steps so far.
     """
 
-    def __init__(self, env: ParallelEnv, others: Mapping[str, Policy], max_steps: int) -> None:
+    def __init__(self, env: ParallelEnv, others: Policies, max_steps: int) -> None:
         require_parallel(env)
         team = list(env.possible_agents)
         require_policies("others", others, team)
-        self.env, self._others, self.max_steps = env, others, max_steps
+        self.env, self.others, self.max_steps = env, dict(others), max_steps
         self._declared = Declared(env)
         self._all = {agent: np.ones(_action_count(env, agent), np.int8) for agent in team}
         for mask in self._all.values():
@@ -72,7 +74,7 @@ class BlackBox:
         """The rewards and infos of one step. `actions` has one for each agent in `acting`."""
         before = self.moment.playing
         joint = {
-            a: self.choose(a, self._others[a], rng) if a in self._others else actions[a]
+            a: self.choose(a, self.others[a], rng) if a in self.others else actions[a]
             for a in before
         }
         observations, rewards, terminations, truncations, infos = self.env.step(joint)
@@ -124,7 +126,7 @@ class BlackBox:
                 if mask is not None:
                     self.masks[agent] = own_mask(agent, mask, len(every)).astype(np.int8)
         self.moment = Moment(seen, playing)
-        self.acting = [agent for agent in going if agent not in self._others]
+        self.acting = [agent for agent in going if agent not in self.others]
 
 
 def require_policies(option: str, policies: Any, agents: Sequence[str]) -> None:

@@ -10,12 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from shieldwall.errors import InputError, LimitError
-from shieldwall.infer.black_box import BlackBox, require_graph_agents
+from shieldwall.infer.black_box import BlackBox, Policies, require_graph_agents
 from shieldwall.infer.confidence import miss_chance, unseen_mass
 from shieldwall.infer.intervals import Tally, open_graph, supported_graph
 from shieldwall.infer.stationarity import timed_step
 from shieldwall.limits import Limits
-from shieldwall.spec.observed import NO_NODE, Key, Moment, Nodes, ObservedGraph, Policy, SeenNodes
+from shieldwall.spec.observed import NO_NODE, Key, Moment, Nodes, ObservedGraph, SeenNodes
 
 # The share of the chance to be wrong that goes to the bound on unseen start states.
 _START_SHARE = 0.1
@@ -27,16 +27,9 @@ class Rollouts:
     """Episodes of a black box. Agents without a policy in `explore` play at random."""
 
     def __init__(
-        self,
-        box: BlackBox,
-        others: Mapping[str, Policy],
-        explore: Mapping[str, Policy],
-        *,
-        episodes: int,
-        confidence: float,
-        seed: int,
+        self, box: BlackBox, explore: Policies, *, episodes: int, confidence: float, seed: int
     ) -> None:
-        self._box, self._others, self._explore = box, dict(others), explore
+        self._box, self._explore = box, explore
         self._episodes, self._seed = episodes, seed
         self._confidence, self._miss = confidence, miss_chance(confidence)
 
@@ -68,10 +61,10 @@ class Rollouts:
     def _assumptions(self, tally: Tally) -> tuple[str, ...]:
         steps = sum(sum(row.values()) for row in tally.rows.values())
         stays = f"The environment stays as it was in {self._episodes:,} episodes ({steps:,} steps)."
-        if not self._others:
+        if not self._box.others:
             return (stays,)
         return stays, (
-            f"The policy of {' and '.join(map(str, self._others))} is part of the game: it "
+            f"The policy of {' and '.join(map(str, self._box.others))} is part of the game: it "
             "depends on the node alone and does not change."
         )
 
@@ -95,7 +88,7 @@ class Rollouts:
         return replace(
             support,
             graph=replace(graph, max_steps=box.max_steps),
-            others=self._others,
+            others=box.others,
             confidence=self._confidence,
             assumptions=(
                 *support.assumptions,
@@ -158,7 +151,7 @@ class Rollouts:
         return ObservedGraph(
             graph=graph,
             nodes=nodes,
-            others=self._others,
+            others=box.others,
             unseen_start=unseen,
             confidence=self._confidence,
             assumptions=(

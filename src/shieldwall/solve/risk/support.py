@@ -19,12 +19,9 @@ class Support:
 
     def __init__(self, problem: RiskProblem) -> None:
         self.problem = problem
-        self.greatest = (
-            problem.probability_upper if len(problem.probability_upper) else problem.probability
-        )
-        self.source_start, self.source_row = _reverse(
-            problem.entry_start, problem.successor, self.greatest, problem.states
-        )
+        upper = problem.probability_upper if len(problem.probability_upper) else problem.probability
+        self.edges = problem.entry_start, problem.successor, upper
+        self.sources = _reverse(*self.edges, problem.states)
         self.row_action = owners(problem.row_start)
         self.action_state = owners(problem.action_start)
 
@@ -64,20 +61,16 @@ class Support:
         first = np.arange(problem.states)
         rows = undecided[row_state]
         # Self-loops join nothing, and without them whole chains fall in one round.
-        rows &= _leaves(problem.entry_start, problem.successor, self.greatest, row_state, first)
+        rows &= _leaves(*self.edges, row_state, first)
         while now() < deadline:
             staying = np.bincount(row_state[rows], minlength=problem.states)
             needs = np.ones(problem.rows, np.int64), staying
             every = np.arange(problem.rows)
-            _spread(
-                self.source_start, self.source_row, every, row_state, staying == 0, rows, *needs
-            )
+            _spread(*self.sources, every, row_state, staying == 0, rows, *needs)
             if not rows.any():
                 break
             component = self._components(rows, row_state)
-            leaving = rows & _leaves(
-                problem.entry_start, problem.successor, self.greatest, row_state, component
-            )
+            leaving = rows & _leaves(*self.edges, row_state, component)
             if not leaving.any():
                 return np.unique(component, return_index=True)[1][component]
             rows &= ~leaving
@@ -88,9 +81,10 @@ class Support:
         from scipy.sparse import csr_array
         from scipy.sparse.csgraph import connected_components
 
-        kept = rows[self.source_row]
-        start = np.concatenate([[0], np.cumsum(kept)])[self.source_start]
-        sources = row_state[self.source_row[kept]]
+        source_start, source_row = self.sources
+        kept = rows[source_row]
+        start = np.concatenate([[0], np.cumsum(kept)])[source_start]
+        sources = row_state[source_row[kept]]
         graph = csr_array((np.ones(len(sources)), sources, start), shape=(self.problem.states,) * 2)
         graph.sum_duplicates()  # the search below is undefined on repeated entries
         return connected_components(graph, connection="strong")[1].astype(np.int64)
@@ -115,16 +109,7 @@ class Support:
         if never is not None:
             need[never] = -1
         inside = targets.copy()
-        _spread(
-            self.source_start,
-            self.source_row,
-            self.row_action,
-            self.action_state,
-            inside,
-            rows,
-            row_need,
-            need,
-        )
+        _spread(*self.sources, self.row_action, self.action_state, inside, rows, row_need, need)
         return inside
 
 

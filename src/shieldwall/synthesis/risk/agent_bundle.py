@@ -101,9 +101,9 @@ def opponent_model(graph: ObservedGraph, agent_id: str, opponent: Any) -> Oppone
             f"Only a task's whole graph has scripted opponents such as {opponent!r}. Give the "
             "policy to learn_graph in others=, or use learn_opponent."
         )
-    from shieldwall.synthesis.risk.opponents import model_of, tabulate
+    from shieldwall.synthesis.risk.opponents import model_of
 
     others = tuple(agent for agent in graph.graph.agents if agent != agent_id)
     policy = named_opponent(graph.task, opponent)
     roles = Roles(((agent_id,),), (), policy, others, parse_learned(opponent))
-    return model_of(graph.graph, roles, tabulate(graph.task, graph.graph, roles))
+    return model_of(graph.task, graph.graph, roles)[0]

@@ -10,7 +10,7 @@ from shieldwall.runtime.saved import SavedShield
 from shieldwall.spec.spec import Spec
 from shieldwall.synthesis.certificate import Certificate, claim_about
 from shieldwall.synthesis.risk.bundle import build_bundle, checked_bound, out_of_reach, save_bundles
-from shieldwall.synthesis.risk.opponents import model_of, tabulate
+from shieldwall.synthesis.risk.opponents import model_of
 from shieldwall.synthesis.risk.outlook import budget_outlook
 
 
@@ -24,8 +24,7 @@ def certify(spec: Spec) -> Certificate:
         )
     bound = checked_bound(request.bound)
     graph = graph_of(task.game, spec.monitor, request.limits)
-    weights = tabulate(task, graph, roles)
-    opponent = model_of(graph, roles, weights)
+    opponent, weights = model_of(task, graph, roles)
     horizon = task.game.max_steps if request.horizon is None else request.horizon
     bundles = [
         build_bundle(

@@ -18,11 +18,13 @@ from shieldwall.timing import compiling
 _BLOCK = 4096
 
 
-def tabulate(task: Task, graph: JointGraph, roles: Roles) -> np.ndarray | None:
-    """The opponent's weights in every state: int32 [states, other agents, actions]."""
+def model_of(
+    task: Task, graph: JointGraph, roles: Roles
+) -> tuple[OpponentModel, np.ndarray | None]:
+    """Also the opponent's weights in every state, if any: int32 [states, others, actions]."""
     game, opponent = task.game, roles.opponent
     if opponent is None:
-        return None
+        return WORST_CASE, None
     places = [game.agent_index(agent) for agent in roles.others]
 
     def weights(vector: Any) -> Any:
@@ -39,14 +41,6 @@ def tabulate(task: Task, graph: JointGraph, roles: Roles) -> np.ndarray | None:
             f"weights {table[bad][0].tolist()}. None may be negative, and their sum must be below "
             "2^31."
         )
-    return table
-
-
-def model_of(graph: JointGraph, roles: Roles, table: np.ndarray | None) -> OpponentModel:
-    """The opponent model for a `table` from `tabulate`."""
-    if roles.opponent is None or table is None:
-        return WORST_CASE
-    counts = [graph.action_counts[graph.agents.index(agent)] for agent in roles.others]
-    weights = [table[:, place, :count] for place, count in enumerate(counts)]
-    truth = true_policy(roles.opponent.name, roles.others, weights)
-    return watched_opponent(graph, truth, roles.watching) if roles.watching else truth
+    own = [table[:, i, : game.action_counts[place]] for i, place in enumerate(places)]
+    truth = true_policy(opponent.name, roles.others, own)
+    return watched_opponent(graph, truth, roles.watching) if roles.watching else truth, table

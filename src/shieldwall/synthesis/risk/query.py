@@ -82,10 +82,10 @@ def about_graph(given: str | Path | JointGraph, formula: str | None, limits: Lim
 
 def about_task(spec: Spec) -> Question:
     from shieldwall.graph.shared import graph_of
-    from shieldwall.synthesis.risk.opponents import model_of, tabulate
+    from shieldwall.synthesis.risk.opponents import model_of
 
     roles, graph = spec.roles, graph_of(spec.task.game, spec.monitor, spec.request.limits)
-    model = model_of(graph, roles, tabulate(spec.task, graph, roles))
+    model, _ = model_of(spec.task, graph, roles)
     return graph, roles.groups[0], roles.formula, model
 
 
