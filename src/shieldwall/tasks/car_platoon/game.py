@@ -1,6 +1,7 @@
 """The rules of the car platoon."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -18,31 +19,27 @@ from shieldwall.tasks.parameters import MAX_STEPS, agent_labels, agent_names, wi
 _SMALL_GAME, _MAX_NAMED_GAP = 20_000, 620
 
 
+@dataclass(eq=False)
 class CarPlatoon(Game[State]):
     """Chance drives car 0. Agent `i` drives car `i + 1`, and gap `i` lies ahead of it."""
 
     action_names = ("brake", "coast", "accelerate")
     finite = False
 
-    def __init__(
-        self,
-        road: Road,
-        *,
-        cars: int = 3,
-        start_gap: int = 10,
-        violation_penalty: float = 0.0,
-        end_on_violation: bool = False,
-        max_steps: int = 100,
-    ) -> None:
-        self.road = road
-        self.agents = agent_names(within("cars", cars, 2, 100) - 1)
-        self.action_counts = (3,) * len(self.agents)
-        self.start_gap = within("start_gap", start_gap, road.min_gap + 1, road.max_gap - 1)
-        self.violation_penalty = violation_penalty
-        self.end_on_violation = end_on_violation
-        self.max_steps = within("max_steps", max_steps, 1, MAX_STEPS)
+    road: Road
+    cars: int = 3
+    start_gap: int = 10
+    violation_penalty: float = 0.0
+    end_on_violation: bool = False
+    max_steps: int = 100
+
+    def __post_init__(self) -> None:
+        road, cars = self.road, within("cars", self.cars, 2, 100)
+        within("start_gap", self.start_gap, road.min_gap + 1, road.max_gap - 1)
+        within("max_steps", self.max_steps, 1, MAX_STEPS)
+        self.agents, self.action_counts = agent_names(cars - 1), (3,) * (cars - 1)
         # No episode gets this far, so stopping gaps here bounds the state and changes no play.
-        self.widest_gap = road.max_gap + max_steps * (road.max_speed - road.min_speed)
+        self.widest_gap = road.max_gap + self.max_steps * (road.max_speed - road.min_speed)
         # Given the two speeds, a safe gap is always even or always odd.
         gaps = (road.max_gap - road.min_gap) // 2
         self.rough_states = len(road.speeds) ** cars * gaps ** (cars - 1)

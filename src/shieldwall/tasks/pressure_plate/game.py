@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -31,27 +32,24 @@ def on(x: Array, y: Array, *cells: Cell) -> Array:
     return hit
 
 
+@dataclass(eq=False)
 class PressurePlate(Game[State]):
     """Agents move one after another, in an order that chance picks."""
 
     action_names = ("up", "down", "left", "right", "stay")
 
-    def __init__(
-        self,
-        layout: Layout,
-        *,
-        success_reward: float = 0.0,
-        timestep_penalty: float = 0.0,
-        max_steps: int = 50,
-        sensor_range: int = 3,
-    ) -> None:
-        self.layout = layout
-        self.success_reward = within("success_reward", success_reward, -MAX_REWARD, MAX_REWARD)
-        self.timestep_penalty = within(
-            "timestep_penalty", timestep_penalty, -MAX_REWARD, MAX_REWARD
-        )
-        self.max_steps = within("max_steps", max_steps, 1, MAX_STEPS)
-        self.sensor_range = within("sensor_range", sensor_range, 0, 61)
+    layout: Layout
+    success_reward: float = 0.0
+    timestep_penalty: float = 0.0
+    max_steps: int = 50
+    sensor_range: int = 3
+
+    def __post_init__(self) -> None:
+        within("success_reward", self.success_reward, -MAX_REWARD, MAX_REWARD)
+        within("timestep_penalty", self.timestep_penalty, -MAX_REWARD, MAX_REWARD)
+        within("max_steps", self.max_steps, 1, MAX_STEPS)
+        within("sensor_range", self.sensor_range, 0, 61)
+        layout = self.layout
         self.agents = agent_names(len(layout.starts))
         self.action_counts = (5,) * len(self.agents)
         # A holder seldom gets past its own door, which shuts when it leaves its plate.
@@ -134,7 +132,7 @@ class PressurePlate(Game[State]):
         return on(state.x, state.y, self.layout.goal).any()
 
     def label(self, state: State) -> Labels:
-        return label_plate(self.layout, state.x, state.y, state.left, state.pushed, state.crossed)
+        return label_plate(self.layout, state)
 
     def _layers(self, state: State, x: Array, y: Array) -> list[Array]:
         """Agents, plates, closed doors and the goal, on the cells (x, y)."""

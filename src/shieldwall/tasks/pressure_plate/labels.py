@@ -2,21 +2,14 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
 
 from shieldwall.game.game import Labels
 from shieldwall.tasks.pressure_plate.layout import Cell, Layout
 from shieldwall.tasks.pressure_plate.routes import can_return
+from shieldwall.tasks.pressure_plate.state import State
 
 
-def label_plate(
-    layout: Layout,
-    x: Int[Array, " agents"],
-    y: Int[Array, " agents"],
-    left: Bool[Array, " doors"],
-    pushed: Bool[Array, " doors"],
-    crossed: Bool[Array, " doors"],
-) -> Labels:
+def label_plate(layout: Layout, state: State) -> Labels:
     agents, doors = range(len(layout.starts)), range(len(layout.doors))
     runner = f"agent_{agents[-1]}"
     rows = np.array([layout.door_rows], np.int32)
@@ -25,7 +18,7 @@ def label_plate(
     cells = [(i, j) for j in range(layout.height) for i in range(layout.width)]
 
     # Each of these is [agents, doors].
-    x, y = x[:, None], y[:, None]
+    x, y = state.x[:, None], state.y[:, None]
     door_column = (door_bits >> x) & 1 == 1
     on_plate = (x == plate_x) & (y == plate_y)
     is_open = jnp.diagonal(on_plate)
@@ -48,12 +41,12 @@ def label_plate(
         each_door("plate_{i}_pressed"): is_open,
         each_door("agent_{i}_on_plate"): is_open,
         each_door(runner + "_in_door_{i}"): (door_column & (y == rows))[-1],
-        each_door(runner + "_crossing_door_{i}"): crossed,
+        each_door(runner + "_crossing_door_{i}"): state.crossed,
         each_door(runner + "_can_return_before_door_{i}"): can_return(
             layout, x[-1, 0], y[-1, 0], is_open
         ),
-        each_door("agent_{i}_holds_door_{i}_ok"): ~left,
-        each_door(runner + "_waits_for_door_{i}_ok"): ~pushed,
+        each_door("agent_{i}_holds_door_{i}_ok"): ~state.left,
+        each_door(runner + "_waits_for_door_{i}_ok"): ~state.pushed,
         tuple(f"agent_{k}_at_{i}_{j}" for k in agents for i, j in cells): (
             y * layout.width + x == np.arange(len(cells), dtype=np.int32)[None]
         ),
