@@ -13,6 +13,7 @@ from shieldwall.errors import InputError, LimitError, ShieldwallError
 from shieldwall.game.dtypes import as_written
 from shieldwall.game.game import Game, flatten
 from shieldwall.game.joint_graph import FRONTIER, JointGraph
+from shieldwall.game.sampling import draw_actions
 from shieldwall.graph.explore import explore
 from shieldwall.graph.interning import KeySet
 from shieldwall.limits import DEFAULT_LIMITS, Limits
@@ -83,8 +84,7 @@ class _Subject:
             running &= ~facts["terminal"]
             if not running.any():
                 break
-            noise = self.random.random(facts["available"].shape)
-            actions = np.where(facts["available"], noise, -1).argmax(axis=-1).astype(np.int32)
+            actions = draw_actions(facts["available"], self.random).astype(np.int32)
             before, was_finished = state, facts["finished"]
             state, rewards = self.step(before, actions)
             facts = jax.device_get(facts_of(state, np.int32(time)))

@@ -135,7 +135,7 @@ class BudgetEnv(WrappedEnv):
 
     def _locate(self) -> int:
         """The current node, checked against what the environment itself shows."""
-        moment, labelled = self._box.moment, self._labelled
+        moment, labelled, model = self._box.moment, self._labelled, self._labelled.abstraction
         self._node = node = self._nodes.find(moment)
         if node == NO_NODE:
             if not self._open:
@@ -143,10 +143,7 @@ class BudgetEnv(WrappedEnv):
                     f"The environment shows {dict(moment.observations)}, which is no state of the "
                     "graph, so the guarantee is void. Was it built for other rules or parameters?"
                 )
-        elif (
-            letter_of(labelled.abstraction, labelled.safety_state, self._agent)
-            != (self._letters[node])
-        ):
+        elif letter_of(model, labelled.safety_state, self._agent) != self._letters[node]:
             raise self._void("the safety model labels the observation otherwise than the graph")
         elif self._agent in self._box.acting and self._graph.kind[node] == TERMINAL:
             raise self._void(f"the graph ends the game of {self._agent}, but it goes on")

@@ -87,7 +87,8 @@ class Expansion:
             describe = aside.submit(facts.compile, supported(_FOR_LABELS))
             # Traced once, both to see what it reads and to run it.
             self._step = jax.jit(self._one_step)
-            state, case = game.unflatten(self.packing.low), jax.tree.map(_first, self._cases())
+            state = game.unflatten(self.packing.low)
+            case = jax.tree.map(lambda leaf: leaf[0], self._cases())
             traced = self._step.trace(state, *case).jaxpr.jaxpr
             self._expand = self._compile(self._all_steps, self.expand_batch)
             self._describe = describe.result()
@@ -230,10 +231,6 @@ def _on_host(results: Any, outcomes: int, batch: int) -> tuple[np.ndarray, ...]:
         for part in parts
     )
     return np.asarray(available), words, weights[0], rewards
-
-
-def _first(leaf: np.ndarray) -> np.ndarray:
-    return leaf[0]
 
 
 def _padded(keys: np.ndarray, batch: int) -> np.ndarray:

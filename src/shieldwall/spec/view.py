@@ -70,15 +70,7 @@ class View:
     fallback: Mapping[str, int] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._check_types()
-        for name, kind in (
-            ("agents", tuple),
-            ("labels", dict),
-            ("understates", tuple),
-            ("overstates", tuple),
-            ("fallback", dict),
-        ):
-            object.__setattr__(self, name, kind(getattr(self, name)))
+        self._read_fields()
         if self.game is not None:
             self._fit(self.game)
         elif len(set(self.agents)) < len(self.agents):
@@ -122,7 +114,8 @@ class View:
                     f"its actions are 0 to {count - 1}."
                 )
 
-    def _check_types(self) -> None:
+    def _read_fields(self) -> None:
+        """Checks each one's type, and keeps a copy of each collection."""
         kinds: tuple[tuple[str, Any, str], ...] = (
             ("name", str, "text"),
             ("game", Game | None, "a Game, or left out"),
@@ -141,6 +134,8 @@ class View:
                 raise InputError(
                     f"In the view {self.name!r}, {name} must be {wanted}, not {value!r}."
                 )
+            if kind in (Mapping, Sequence, Collection):
+                object.__setattr__(self, name, dict(value) if kind is Mapping else tuple(value))
 
     def knows(self, label: str) -> bool:
         """Whether it has this true label, or all the quantities of this comparison."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -74,10 +73,7 @@ class _Audit:
         self._may_miss = np.array([label in view.understates for label in checked], bool)
         self._may_invent = np.array([label in view.overstates for label in checked], bool)
         self._offered = sides(self.graph.choice >= 0, self.graph.action_counts)
-
-    @cached_property
-    def _widest(self) -> int:
-        return int(np.diff(self.graph.edge_start).max(initial=1))
+        self._widest = int(np.diff(self.graph.edge_start).max(initial=1))
 
     def joint(self, actions: np.ndarray) -> np.ndarray:
         """The view's joint action for each of the team's."""
