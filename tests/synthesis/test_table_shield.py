@@ -74,11 +74,28 @@ def test_a_library_runs_the_profile_that_an_episode_starts_with():
 def test_a_table_without_room_for_every_memory_gives_the_same_masks():
     env, layout = arm().env, read_layout([certified_shield(sw.certify("pressure-plate"))])
     dense = layout.nodes
+    sizes = np.append(layout.radix[1:], dense.shape[-1]) // layout.radix
     profile, state, code = np.nonzero(dense >= 0)
-    keys = np.column_stack([profile, state, *np.unravel_index(code, layout.sizes, order="F")])
+    keys = np.column_stack([profile, state, *np.unravel_index(code, sizes, order="F")])
     sparse = Lookup.of(keys[np.argsort(dense[dense >= 0])].astype(np.int32))
     other = replace(env, shield=Shield(env.game, replace(layout, nodes=sparse)))
     assert (play(other).executed == play(env).executed).all()
+
+
+def test_small_tables_share_their_shapes_and_keep_their_memories():
+    envs = [arm().env, arm(shield="local", profile="runner_alone").env]
+    forms = [(env.shield.form, [table.shape for table in env.shield.tables]) for env in envs]
+    assert forms[0] == forms[1]
+    plain = read_layout([certified_shield(sw.certify("pressure-plate"))])
+    padded = envs[0].shield.layout
+    assert len(padded.masks) > len(plain.masks)
+    for name in ("letter", "transitions", "nodes", "masks"):
+        own, grown = getattr(plain, name), np.array(getattr(padded, name))
+        inside = tuple(map(slice, own.shape))
+        np.testing.assert_array_equal(grown[inside], own)
+        grown[inside] = beyond = -1 if name in ("transitions", "nodes") else 0
+        assert (grown == beyond).all()
+    assert plain.padded().states.numbers == plain.states.numbers
 
 
 def test_an_unknown_state_is_an_error_for_good():

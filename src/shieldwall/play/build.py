@@ -75,7 +75,7 @@ def from_saved(task: Task, shields: Sequence[SavedShield], request: Request) -> 
     returns: list[Any] = [each.get("best_return") for each in claims]
     return ShieldedTask(
         "+".join([claim["name"], *layout.profiles[1:]]),
-        ShieldedGame(Shield(game, layout), monitor, assumed_opponents(task, shields[0])),
+        ShieldedGame(Shield(game, layout.padded()), monitor, assumed_opponents(task, shields[0])),
         claim["basis"],
         None if None in returns else max(returns),
         tuple(shields),

@@ -104,6 +104,10 @@ class Layout(ABC):
             "game, so no agent can run it alone. Build one with --sees own (in Python, sees='own')."
         )
 
+    def padded(self) -> Self:
+        """The same rule and memories, with arrays of usual sizes, to share its compiled code."""
+        return self
+
     @abstractmethod
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Any:
         """The memory at the start of an episode."""

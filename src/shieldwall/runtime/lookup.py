@@ -24,14 +24,22 @@ class Lookup:
     width: int
 
     @classmethod
-    def of(cls, rows: np.ndarray) -> "Lookup":
-        buckets = 1 << len(rows).bit_length()
+    def of(cls, rows: np.ndarray, room: int = 0) -> "Lookup":
+        """Its arrays are as large as for `room` rows, if there are fewer."""
+        room = max(room, len(rows))
+        buckets = 1 << room.bit_length()
         bucket = bucket_of(rows.astype(np.int32), buckets)
         sizes = np.bincount(bucket, minlength=buckets)
         width = max(8, int(sizes.max()))
         # The padding repeats a real row with its own number, so it can match nothing else.
-        order = np.pad(np.argsort(bucket), (0, width), mode="edge").astype(np.int32)
+        order = np.pad(np.argsort(bucket), (0, room - len(rows) + width), mode="edge").astype(
+            np.int32
+        )
         return cls((np.cumsum(sizes) - sizes).astype(np.int32), rows[order], order, width)
+
+    def padded(self, room: int) -> "Lookup":
+        _, places = np.unique(self.number, return_index=True)
+        return Lookup.of(self.rows[places], room)
 
     @cached_property
     def numbers(self) -> dict[tuple[int, ...], int]:

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,6 +14,9 @@ from shieldwall.runtime.layout import Layout, Reading
 from shieldwall.runtime.lookup import Lookup
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.runtime.table import MaskTable
+
+# Smaller tables are padded to these sizes, unless that would take more bytes than the last.
+_ROWS, _MONITOR_STATES, _LETTERS, _MEMORIES, _PADDED_BYTES = 4095, 8, 64, 8, 2**21
 
 
 class Memory(NamedTuple):
@@ -33,7 +35,7 @@ class TableLayout(Layout):
         nodes: Of (profile, state, monitor states); if small, int32 [profiles, states, memories].
         masks: bool [nodes, agents, actions].
         joint_masks: bool [nodes, joint actions], in a joint shield.
-        sizes: Of the monitors.
+        radix: int32 [monitors]: what each monitor's state counts for, among the memories.
     """
 
     checker = "shieldwall.check.table:check_table"
@@ -45,7 +47,7 @@ class TableLayout(Layout):
     nodes: Any
     masks: Any
     joint_masks: Any
-    sizes: tuple[int, ...]
+    radix: Any
 
     @classmethod
     def read(cls, saved: SavedShield) -> Self:
@@ -91,10 +93,11 @@ class TableLayout(Layout):
             state = numbers[profile][table.nodes[:, 0]]
             keys.append(np.column_stack([np.full_like(state, profile), state, table.nodes[:, 1:]]))
         key = np.concatenate(keys).astype(np.int32)
+        radix = (np.cumprod(sizes) // sizes).astype(np.int32)
         nodes: Any
         if letter.size * np.prod(sizes, dtype=float) <= max(2**20, 8 * len(key)):
             nodes = np.full((*letter.shape, np.prod(sizes)), -1, np.int32)
-            nodes[key[:, 0], key[:, 1], key[:, 2:] @ _radix(sizes)] = np.arange(len(key))
+            nodes[key[:, 0], key[:, 1], key[:, 2:] @ radix] = np.arange(len(key))
         else:
             nodes = Lookup.of(key)
         return cls(
@@ -110,7 +113,29 @@ class TableLayout(Layout):
             nodes=nodes,
             masks=own_masks(masks, counts) if central else masks,
             joint_masks=masks if central else None,
-            sizes=sizes,
+            radix=radix,
+        )
+
+    def padded(self) -> Self:
+        if isinstance(self.nodes, Lookup):
+            return self
+
+        def grown(array: Any, *least: int, fill: int = 0) -> Any:
+            more = [(0, max(size - own, 0)) for size, own in zip(least, array.shape, strict=True)]
+            return np.pad(array, more, constant_values=fill)
+
+        joint = self.joint_masks
+        row = self.states.rows[0].nbytes + self.masks[0].size + 4 * self.nodes[:, 0].size
+        if _ROWS * (row + (joint is not None and joint[0].size)) > _PADDED_BYTES:
+            return self
+        return replace(
+            self,
+            states=self.states.padded(_ROWS),
+            letter=grown(self.letter, 0, _ROWS),
+            transitions=grown(self.transitions, 0, 0, _MONITOR_STATES, _LETTERS, fill=-1),
+            nodes=grown(self.nodes, 0, _ROWS, _MEMORIES, fill=-1),
+            masks=grown(self.masks, _ROWS, 0, 0),
+            joint_masks=None if joint is None else grown(joint, _ROWS, 0),
         )
 
     @property
@@ -120,18 +145,18 @@ class TableLayout(Layout):
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Memory:
         profile = xp.scalars.int32(profile)
         known = (profile >= 0) & (profile < len(self.letter))
-        before = Memory(profile, xp.zeros(len(self.sizes), np.int32), xp.where(known, 0, -1))
+        before = Memory(profile, xp.zeros(len(self.radix), np.int32), xp.where(known, 0, -1))
         return self.advance(before, None, reading, xp)
 
     def advance(self, memory: Memory, executed: Any, reading: Reading, xp: Arrays) -> Memory:
         one, profile = xp.scalars, memory.profile
         number = one.find(self.states, reading.state)
         letter = one.entry(self.letter, (profile, number))
-        monitors = self.transitions[profile, np.arange(len(self.sizes)), memory.monitors, letter]
+        monitors = self.transitions[profile, np.arange(len(self.radix)), memory.monitors, letter]
         if isinstance(self.nodes, Lookup):
             node = one.find(self.nodes, xp.concatenate([xp.stack([profile, number]), monitors]))
         else:
-            code = (xp.maximum(monitors, 0) * _radix(self.sizes)).sum()
+            code = (xp.maximum(monitors, 0) * self.radix).sum()
             node = one.entry(self.nodes, (profile, number, code))
         known = (memory.node >= 0) & (number >= 0) & (xp.min(monitors) >= 0)
         return Memory(profile, monitors, one.where(known, node, -1))
@@ -154,10 +179,10 @@ class TableLayout(Layout):
         """Each agent sees the profile and the state of its own monitor, if anything."""
         if not self.feature_count:
             return super().features(memory, xp)
-        agents = len(self.action_counts)
+        agents, states = len(self.action_counts), self.feature_count - len(self.profiles)
         parts = (
             xp.full((agents, 1), memory.profile) == np.arange(len(self.profiles)),
-            xp.broadcast_to(memory.monitors, agents)[:, None] == np.arange(max(self.sizes)),
+            xp.broadcast_to(memory.monitors, agents)[:, None] == np.arange(states),
         )
         return xp.concatenate(parts, axis=1).astype(np.float32)
 
@@ -165,8 +190,3 @@ class TableLayout(Layout):
         # A joint shield's only monitor is the global formula's.
         own = [f"monitor {state}" for state in np.asarray(memory.monitors)]
         return super().notes(memory) if self.central else own
-
-
-@cache
-def _radix(sizes: tuple[int, ...]) -> np.ndarray:
-    return (np.cumprod(sizes) // sizes).astype(np.int32)
