@@ -28,7 +28,7 @@ _FORKED_WITHOUT_EXEC = 0x40  # among a Linux process's flags
 
 
 @cache
-def _own_device() -> Any:
+def _own_device(number: int = 0) -> Any:
     try:
         from jaxlib.xla_client import make_cpu_client
 
@@ -47,6 +47,15 @@ def cpu() -> Any:
     """
     require_unforked()
     return _own_device()
+
+
+def lane(number: int) -> Any:
+    """A device for one of several threads that compute at once, or None for the default one.
+
+    Where XLA keeps to one thread, all that is computed on a device waits for that thread.
+    """
+    apart = os.environ.get("PJRT_NPROC") == "1" and jax.default_backend() == "cpu"
+    return _own_device(1 + number) if apart else None
 
 
 @contextmanager

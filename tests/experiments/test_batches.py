@@ -7,7 +7,7 @@ import pytest
 from small_runs import PARAMETERS, SETTINGS, STEPS, TASK, outcome
 
 import shieldwall as sw
-from shieldwall.experiments import batches, sweeps
+from shieldwall.experiments import batches, schedule, sweeps
 from shieldwall.experiments.folder import RunFolder, find_runs
 from shieldwall.experiments.schedule import Slot, train_together
 from shieldwall.limits import DEFAULT_LIMITS
@@ -148,3 +148,20 @@ def test_a_cell_that_diverges_stops_no_other(sweep, tmp_path, monkeypatch):
     (failure,) = result.failures
     assert result.ran == 2 and "diverged" in failure.error
     assert RunFolder(result.out / failure.name / "seed-0").record.setup.settings["entropy"] == 1
+
+
+def test_threads_train_on_devices_of_their_own_to_the_same_result(tmp_path, monkeypatch):
+    train(seeds=1, first_seed=1, steps=640, out=tmp_path / "alone")
+    devices, advance = set(), batches.Trainer.advance
+
+    def watched(self, state, updates=None):
+        state, metrics = advance(self, state, updates)
+        devices.update(state.update.devices())
+        return state, metrics
+
+    monkeypatch.setenv("PJRT_NPROC", "1")
+    monkeypatch.setattr(schedule, "core_count", lambda: 2)
+    monkeypatch.setattr(batches.Trainer, "advance", watched)
+    train(seeds=2, steps=640, batch=False, out=tmp_path / "both")
+    assert len(devices) == 2
+    assert outcome(tmp_path / "both" / "seed-1") == outcome(tmp_path / "alone" / "seed-1")

@@ -65,12 +65,12 @@ class Member:
             self.shown = len(curve["steps"])
 
 
-def train(members: Sequence[Member], advance: Callable[[int], None]) -> None:
+def train(members: Sequence[Member], advance: Callable[[int], None], device: Any = None) -> None:
     """Finishes runs that differ only in seeds and real-valued settings. `advance` hears of steps.
 
     Runs that were interrupted at different updates go on in separate batches.
     """
-    batch = _Batch(members)
+    batch = _Batch(members, device)
     fresh = batch.trainer.init(batch.seeds)
     if all(member.fresh for member in members):
         batch.finish(fresh, [batch.rows.empty()] * len(members), [0.0] * len(members), advance)
@@ -81,7 +81,7 @@ def train(members: Sequence[Member], advance: Callable[[int], None]) -> None:
         stages.setdefault(int(begun.state.update), {})[member] = begun
     for update, stage in stages.items():
         advance(update * batch.rows.batch * len(stage))
-        batch, points = _Batch(list(stage)), stage.values()
+        batch, points = _Batch(list(stage), device), stage.values()
         state = batch.join([point.state for point in points])
         batch.finish(state, [p.tally for p in points], [float(p.seconds) for p in points], advance)
 
@@ -89,13 +89,14 @@ def train(members: Sequence[Member], advance: Callable[[int], None]) -> None:
 class _Batch:
     """A lone run has no axis for runs, so that it computes the same as it always does."""
 
-    def __init__(self, members: Sequence[Member]) -> None:
+    def __init__(self, members: Sequence[Member], device: Any) -> None:
         first, self.members, self.alone = members[0], members, len(members) == 1
         seeds = [member.folder.record.seed for member in members]
         self.seeds = seeds[0] if self.alone else seeds
         self.trainer, self.rows = first.trainer, first.rows
         if any(member.trainer.settings != first.trainer.settings for member in members):
             self.trainer = first.trainer.varied([member.trainer.settings for member in members])
+        self.trainer = self.trainer.on(device)
 
     def join(self, trees: Sequence[Any], axis: int = 0) -> Any:
         return jax.tree.map(lambda *own: own[0] if self.alone else np.stack(own, axis), *trees)

@@ -3,13 +3,18 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shieldwall.experiments import batches
 from shieldwall.experiments.experiment import Experiment
 from shieldwall.experiments.workers import core_count
 from shieldwall.progress import progress
+from shieldwall.xla import lane
+
+# Each thread loads the programs for itself, under the interpreter's lock. A sweep uses every core.
+_MOST_THREADS = 4
 
 
 class Slot(NamedTuple):
@@ -20,7 +25,9 @@ class Slot(NamedTuple):
     path: Path
 
 
-def train_together(slots: Sequence[Slot], advance: Callable[[int], None] = lambda _: None) -> None:
+def train_together(
+    slots: Sequence[Slot], advance: Callable[[int], None] = lambda _: None, device: Any = None
+) -> None:
     """Runs of one shape, in as few batches as the memory allows."""
     alike: dict[int, list[batches.Member]] = {}
     for experiment, seed, path in slots:
@@ -29,10 +36,10 @@ def train_together(slots: Sequence[Slot], advance: Callable[[int], None] = lambd
         else:  # a run from an earlier release may have its shield in another format
             alike.setdefault(id(member.trainer.env), []).append(member)
     for members in alike.values():
-        count = -(-len(members) // members[0].trainer.capacity)
-        size = -(-len(members) // count)
+        parts = -(-len(members) // members[0].trainer.capacity)
+        size = -(-len(members) // parts)
         for first in range(0, len(members), size):
-            batches.train(members[first : first + size], advance)
+            batches.train(members[first : first + size], advance, device)
 
 
 def train_all(slots: Sequence[Slot], title: str) -> None:
@@ -42,7 +49,8 @@ def train_all(slots: Sequence[Slot], title: str) -> None:
     for slot in sorted(slots, key=lambda slot: slot.seed):
         units.setdefault(slot.experiment if slot.experiment.plan.batched else slot, []).append(slot)
     room = (unit[0].experiment.trainer.capacity // len(unit) for unit in units.values())
-    threads, stopping, done = min([core_count(), len(units), *room]), threading.Event(), [0]
+    threads = min([core_count(), _MOST_THREADS, len(units), *room])
+    stopping, done, own, numbers = threading.Event(), [0], threading.local(), count()
     with progress(title, sum(slot.experiment.trainer.steps for slot in slots)) as show:
 
         def advance(steps: int) -> None:
@@ -51,10 +59,15 @@ def train_all(slots: Sequence[Slot], title: str) -> None:
             done[0] += steps
             show(done[0])
 
+        def train(unit: list[Slot]) -> None:
+            if not hasattr(own, "device"):
+                own.device = lane(next(numbers)) if threads > 1 else None
+            train_together(unit, advance, own.device)
+
         with ThreadPoolExecutor(max(threads, 1)) as pool:
             try:
                 each = pool.map if threads > 1 else map
-                list(each(lambda unit: train_together(unit, advance), units.values()))
+                list(each(train, units.values()))
             finally:
                 stopping.set()
                 pool.shutdown(cancel_futures=True)

@@ -66,7 +66,16 @@ class Trainer:
         self.central = isinstance(controllers, Centralised)
         self._traced = jax.tree.map(lambda value: jax.device_put(np.float32(value)), self.settings)
         self._program = Program(env, self._traced, controllers)
-        self._packed = _pack(self._program)
+        self._packed, self._device = _pack(self._program), None
+
+    def on(self, device: Any) -> "Trainer":
+        """The same, computing on `device` if one is given."""
+        if device is None:
+            return self
+        moved, (form, arrays) = copy(self), self._packed
+        arrays, moved._traced = jax.device_put(jax.device_get((arrays, self._traced)), device)
+        moved._packed, moved._device = (form, arrays), device
+        return moved
 
     def varied(self, settings: Sequence[Settings]) -> "Trainer":
         """For a batch whose runs each have their own `settings`. Only the floats may differ."""
@@ -119,10 +128,11 @@ class Trainer:
         return self._run(state, count)
 
     def _run(self, state: TrainingState, count: int) -> tuple[TrainingState, Metrics]:
-        update, key, runner, scales, learned = jax.device_put(state)
+        update, key, runner, scales, learned = jax.device_put(state, self._device)
         # Updates overwrite the learner's state, so that a replay buffer is not copied at each.
         learned = jax.device_put(learned, may_alias=False)
-        settings, total, rows = self._traced, jax.device_put(np.int32(self.updates)), []
+        settings, rows = self._traced, []
+        total = jax.device_put(np.int32(self.updates), self._device)
         for _ in range(count):
             weights = Weights(learned.networks, learned.multiplier, scales, None)
             runner, rollout = _play(*self._packed, settings, total, runner, weights, key, update)
