@@ -46,7 +46,7 @@ def _compile(inner: Any, arguments: tuple[Any, ...]) -> tuple[Callable[..., Arra
     """The program, and whether it is one kernel."""
 
     def compiled(function: Callable[..., Array]) -> Callable[..., Array]:
-        here = jax.sharding.SingleDeviceSharding(xla.cpu())
+        here = jax.device_put(np.int32(0), xla.cpu()).sharding
         return jax.jit(function, out_shardings=here).lower(*arguments).compile()
 
     if not _OUTSIDE_KERNELS.search(str(inner.trace(*arguments).jaxpr)):

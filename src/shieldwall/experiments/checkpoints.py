@@ -15,6 +15,7 @@ from shieldwall.learn.program import TrainingState, Weights
 from shieldwall.learn.trainer import Trainer
 from shieldwall.play.episode import Episode, ShieldedGame
 from shieldwall.runtime.views import ViewLayout
+from shieldwall.xla import generator
 
 
 class Checkpoint(NamedTuple):
@@ -51,7 +52,9 @@ def _resumed(folder: RunFolder, trainer: Trainer, blank: Checkpoint) -> Checkpoi
     path = folder.path / CHECKPOINT
     try:
         found = read_tree(path, blank, folder.record.mark, optional=(".losses",))
-        if not np.array_equal(found.state.key, blank.state.key):
+        # The first format has no mark. Its key tells the seed, if JAX has the same generator.
+        keyed = folder.record.mark is None and generator().startswith("philox")
+        if keyed and not np.array_equal(found.state.key, blank.state.key):
             raise InputError(f"{str(path)!r} belongs to another seed.")
         update, batch = int(found.state.update), trainer.settings.batch
         counted = found.sums[:, 0].sum() == update * batch and np.isfinite(found.sums).all()
