@@ -9,8 +9,9 @@ from release_samples import FINISHED, FOLDER
 from small_runs import FLAGS, PARAMETERS, SETTINGS, STEPS, TASK, modified, outcome
 
 import shieldwall as sw
-from shieldwall.experiments import batches
+from shieldwall.experiments import batches, sweeps
 from shieldwall.experiments.folder import RunFolder
+from shieldwall.limits import DEFAULT_LIMITS
 
 
 def train(**changes):
@@ -119,6 +120,27 @@ def test_a_released_run_takes_more_steps(tmp_path):
     (run,) = sw.train(**FINISHED["chicken"] | {"steps": 3 * old.steps}, out=out)
     assert run.result.steps == 3 * old.steps and run.result.violations >= old.violations
     assert np.isnan(run.metrics["entropy"][0]) and run.metrics["entropy"][-1] > 0
+
+
+def test_a_folder_keeps_the_edition_of_defaults_that_it_began_with(tmp_path):
+    old, new = shutil.copytree(FOLDER / "runs" / "chicken", tmp_path / "old"), tmp_path / "new"
+    for out in (old, new):
+        sw.train(**FINISHED["chicken"], first_seed=1, out=out)
+    released = RunFolder(old / "seed-0").record.setup
+    shutil.rmtree(old / "seed-0")
+    sw.train(**FINISHED["chicken"], first_seed=2, out=old)
+    assert RunFolder(old / "seed-2").record.setup == released
+    assert (
+        RunFolder(new / "seed-1").record.setup.settings["discount"] < released.settings["discount"]
+    )
+
+
+@pytest.mark.parametrize(("edition", "steps", "entropy"), [(1, 100_000, 0.03), (2, 300_000, 0.08)])
+def test_a_sweep_may_name_its_edition(edition, steps, entropy, tmp_path):
+    five = "{ task = 'pressure-plate', set = { layout = 'linear-5' } }"
+    (tmp_path / "a.toml").write_text(f"tasks = [{five}]\nshields = 'none'\ndefaults = {edition}")
+    (job,), _ = sweeps.planned(tmp_path / "a.toml", tmp_path / "out", (), 1, DEFAULT_LIMITS)
+    assert (job.plan.setup.steps, job.plan.setup.settings["entropy"]) == (steps, entropy)
 
 
 def test_a_policy_plays_under_another_shield_and_with_other_parameters(first, folder, command):

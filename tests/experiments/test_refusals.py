@@ -6,6 +6,7 @@ from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -47,7 +48,11 @@ def mark_as_another_runs():
     [
         (lambda: CHECKPOINT.write_bytes(CHECKPOINT.read_bytes()[:-200]), "cut off"),
         (lambda: shutil.copy("runs/budget/seed-0/checkpoint.npz", CHECKPOINT), "does not fit"),
-        (lambda: change_checkpoint(".state.key", 1), "another seed"),
+        pytest.param(
+            lambda: change_checkpoint(".state.key", 1),
+            "another seed",
+            marks=pytest.mark.skipif(jax.__version__ == "0.10.0", reason="it has no Philox"),
+        ),
         (lambda: change_checkpoint(".state.update", -1), "do not add up"),
         (mark_as_another_runs, "another run"),
     ],

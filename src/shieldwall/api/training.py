@@ -62,7 +62,8 @@ def train(
         algo: A built-in learner's name, or a subclass of `Learner`.
         network: An Equinox module from one vector to another, or a class or function that makes
             one as `network(inputs, outputs, key=key)`. This and `algo` may be `file.py:name`.
-        steps: Joint steps for each seed. By default the task's `steps`, or else 100,000.
+        steps: Joint steps for each seed. By default the task's `steps`, or else 100,000,
+            and as many again for each agent past the third, up to 500,000.
         seeds: How many seeds to run, counting from `first_seed`.
         settings: The learner's settings, such as `{"learning_rate": 1e-3}`.
         out: Where to keep a folder for each seed. Runs already there are resumed or reused, and

@@ -21,7 +21,7 @@ from shieldwall.experiments.plan import Plan, plan_of, seed_range, slug
 from shieldwall.experiments.runs import build, seed_folders, with_opponent
 from shieldwall.experiments.schedule import Slot, train_all
 from shieldwall.experiments.summary import group_of
-from shieldwall.experiments.tying import records_in, tied
+from shieldwall.experiments.tying import named, records_in, tied
 from shieldwall.learn.settings import Training
 from shieldwall.progress import progress
 from shieldwall.runtime.saved import SavedShield
@@ -68,8 +68,12 @@ def compare(
     plans = [plan_of(task, arm, training, code=code) for arm in arms]
     if out is None:
         stem = slug(Path(task.name).name)
-        last = tied(plans[-1], task, records_in(Path("runs"), f"{stem}-*/*/seed-*"))
-        out = Path("runs", f"{stem}-{last.fingerprint}")
+        known = records_in(Path("runs"), f"{stem}-*/*/seed-*")
+        out, first = (
+            Path("runs", f"{stem}-{named(plan, task, known).fingerprint}")
+            for plan in (plans[-1], plans[-1].in_first_edition())
+        )
+        out = first if first.exists() else out
     figures = [out / "compare.png", out / "compare.svg"]
     for path in figures:
         check_figure(path)

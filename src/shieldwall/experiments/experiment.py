@@ -153,6 +153,7 @@ class Experiment:
             profiles=list(self._profiles),
             limits=asdict(self.plan.limits),
             versions=_versions(),
+            defaults=self.plan.defaults,
             code=own_code(self.plan.setup, self.plan.code, self.shielded.env),
         )
 

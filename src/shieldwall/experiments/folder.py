@@ -101,6 +101,7 @@ class Record(Stored):
         mark: What the run's checkpoints carry, so that no other run's is taken for one.
         shield_format: That of its shield, which is built anew in this format on each use.
         continues: The steps after which it had finished, if it was then given more.
+        defaults: The edition of the learners' defaults that filled in its setup.
     """
 
     setup: Setup
@@ -117,6 +118,7 @@ class Record(Stored):
     shield_format: int = 1
     continues: int | None = None
     code: OwnCode | None = None
+    defaults: int = 1
 
 
 class Result(Stored):

@@ -5,9 +5,10 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import jax
 
@@ -29,7 +30,7 @@ from shieldwall.experiments.folder import (
 from shieldwall.experiments.identity import identity_of
 from shieldwall.infer.opponent_model import WORST_CASE_NAME
 from shieldwall.learn.algorithms import is_joint, require_joint_table
-from shieldwall.learn.settings import NO_CODE, Code, Training, resolve_settings, whole
+from shieldwall.learn.settings import EDITION, NO_CODE, Code, Training, resolve_settings, whole
 from shieldwall.limits import Limits
 from shieldwall.spec.obligations import (
     compile_obligations,
@@ -56,6 +57,8 @@ class Plan:
         name: What to call the arm, if not by its shield.
         files: What the setup's hashes stand for, by their paths in a run folder.
         batch: Whether runs of one shape train as one program. None: if there is an accelerator.
+        defaults: The edition of the learners' defaults that filled in the setup.
+        first: The setup's steps and settings, as the first edition fills them in.
     """
 
     setup: Setup
@@ -65,6 +68,11 @@ class Plan:
     batch: bool | None = None
     tensorboard: bool = False
     code: Code = field(default=NO_CODE, compare=False)
+    defaults: int = EDITION
+    first: Mapping[str, Any] = field(default_factory=dict, compare=False)
+
+    def in_first_edition(self) -> "Plan":
+        return replace(self, setup=self.setup.model_copy(update=self.first), defaults=1)
 
     @property
     def arm(self) -> str:
@@ -102,7 +110,10 @@ def plan_of(
     """
     code = code or load_code(training.algo, training.network)
     algo, steps = code.learner.__name__ if code.learner else str(training.algo), training.steps
-    count = whole((task.steps or DEFAULT_STEPS) if steps is None else steps)
+    steps = (task.steps or None) if steps is None else steps
+    # Large teams get longer, since an agent may have nothing to learn until another has learnt.
+    usual = DEFAULT_STEPS * min(max(len(task.game.agents) - 2, 1), 5)
+    count = usual if steps is None else whole(steps)
     require_whole("The number of steps", count, 1, 2**31 - 1)
     if is_joint(code.learner or algo):
         require_joint_table(task.game.action_counts)
@@ -162,7 +173,13 @@ def plan_of(
         init=init,
         network=code.network_name,
     )
-    return Plan(setup, request.limits, name, files, training.batch, training.tensorboard, code)
+    first = {
+        "steps": DEFAULT_STEPS if steps is None else count,
+        "settings": resolve_settings(algo, training.settings, suggested, code, 1).as_dict(),
+    }
+    return Plan(
+        setup, request.limits, name, files, training.batch, training.tensorboard, code, first=first
+    )
 
 
 def request_of(setup: Setup, limits: Limits, folder: Path) -> Request:

@@ -12,7 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from shieldwall.errors import InputError, LimitError, unknown
 from shieldwall.files import read_toml
-from shieldwall.learn.settings import whole
+from shieldwall.learn.settings import EDITION, whole
 from shieldwall.limits import DEFAULT_LIMITS, Limits
 from shieldwall.spec.request import DEFAULTS, OPTIONS, Request
 
@@ -73,6 +73,7 @@ class _Grid(_Table):
     first_seed: Annotated[int, Field(ge=0)] = 0
     exact: bool = False
     init: str | None = None
+    defaults: Annotated[int, Field(ge=1, le=EDITION)] | None = None
 
 
 class _File(_Grid):
@@ -94,6 +95,7 @@ class Cell:
     seeds: range
     exact: bool
     init: str | None
+    defaults: int | None
 
 
 def read_sweep(path: str | Path, *, max_runs: int, limits: Limits = DEFAULT_LIMITS) -> list[Cell]:
@@ -154,6 +156,7 @@ def _cells(grid: _Grid, limits: Limits) -> Iterator[Cell]:
             seeds=range(grid.first_seed, grid.first_seed + grid.seeds),
             exact=grid.exact,
             init=grid.init,
+            defaults=grid.defaults,
         )
 
 

@@ -36,7 +36,7 @@ from shieldwall.experiments.plan import Plan, plan_of, seed_range, slug, source_
 from shieldwall.experiments.runs import build, seed_folders
 from shieldwall.experiments.schedule import Slot, train_together
 from shieldwall.experiments.sweep_file import Cell, read_sweep
-from shieldwall.experiments.tying import records_in, tied
+from shieldwall.experiments.tying import named, records_in, tied
 from shieldwall.experiments.workers import core_count, in_processes, on_cluster
 from shieldwall.learn.compilation import use_one_thread
 from shieldwall.learn.settings import NO_CODE, Code, Training
@@ -95,7 +95,7 @@ def jobs_of(cells: Sequence[Cell], home: Path, out: Path, trusted: Collection[st
     tasks: dict[str, Task] = {}
     known: dict[str, list[Record]] = {}
     codes: dict[tuple[str, str | None], Code] = {}
-    named: dict[tuple[str, str], str] = {}
+    specs: dict[tuple[str, str], str] = {}
     for cell in cells:
         for flag, what, spec in (
             ("task", "task", cell.task),
@@ -118,13 +118,14 @@ def jobs_of(cells: Sequence[Cell], home: Path, out: Path, trusted: Collection[st
             training = Training(cell.algo, cell.steps, settings=cell.settings, init=cell.init)
             imports = cell.algo, cell.network
             codes[imports] = code = codes.get(imports) or load_code(*imports)
-            plan, rules = plan_of(task, cell.request, training, cell.name, code), None
+            plan = plan_of(task, cell.request, training, cell.name, code)
             sources = {spec: source_of(spec) for spec in (task.name, *imports) if spec}
-            _require_own_names(named, imports, plan.setup)
-            if plan.setup.rules is not None:
-                if cell.task not in known:
-                    known[cell.task] = records_in(out / slug(cell.task), "*/seed-*")
-                plan, rules = tied(plan, task, known[cell.task]), rules_of(task, plan.setup)
+            _require_own_names(specs, imports, plan.setup)
+            if cell.task not in known:
+                known[cell.task] = records_in(out / slug(cell.task), "*/seed-*")
+            plan = plan.in_first_edition() if cell.defaults == 1 else plan
+            plan = (tied if cell.defaults is None else named)(plan, task, known[cell.task])
+            rules = None if plan.setup.rules is None else rules_of(task, plan.setup)
         # The name leaves out `cell.name`, so that renaming an arm does not run it again.
         name = f"{slug(f'{plan.setup.algo} {replace(plan, name=None).arm}')}-{plan.fingerprint}"
         seeds = seed_range(len(cell.seeds), cell.seeds.start)
@@ -136,13 +137,13 @@ def jobs_of(cells: Sequence[Cell], home: Path, out: Path, trusted: Collection[st
 
 
 def _require_own_names(
-    named: dict[tuple[str, str], str], imports: tuple[str, str | None], setup: Setup
+    specs: dict[tuple[str, str], str], imports: tuple[str, str | None], setup: Setup
 ) -> None:
     """Runs know code by its last name only, so two of one name would share their folders."""
     for key, spec in zip(
         (("learners", setup.algo), ("networks", setup.network)), imports, strict=True
     ):
-        if spec and key[1] and named.setdefault((key[0], key[1]), spec) != spec:
+        if spec and key[1] and specs.setdefault((key[0], key[1]), spec) != spec:
             raise InputError(f"The sweep has two {key[0]} called {key[1]!r}. Rename one of them.")
 
 

@@ -1,7 +1,7 @@
 """Tying plans and run folders to the rules of a task."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +22,13 @@ from shieldwall.spec.task import Task
 from shieldwall.tasks.registry import BUILT_IN, open_task
 
 
-def tied(plan: Plan, task: Task, neighbours: Iterable[Record] = ()) -> Plan:
+def tied(plan: Plan, task: Task, neighbours: Sequence[Record]) -> Plan:
+    """The plan as it goes with the runs in its folder: under their defaults, and `named`."""
+    first = any(record.defaults == 1 for record in neighbours)
+    return named(plan.in_first_edition() if first else plan, task, neighbours)
+
+
+def named(plan: Plan, task: Task, neighbours: Sequence[Record]) -> Plan:
     """The plan, with the name for its rules under which `neighbours` know them, if they do.
 
     An upgrade can change a digest. Keeping the old name keeps runs in their folders and reports.

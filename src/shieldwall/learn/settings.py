@@ -55,14 +55,14 @@ class Settings:
     learning_rate: float = _setting(2e-3, 0, 1)
     final_rate_share: float = _setting(0.0, 0, 1)
     max_gradient_norm: float = _setting(0.5, 1e-9)
-    discount: float = _setting(0.99, 0, 1)
+    discount: float = _setting(0.95, 0, 1)
     selector_dwell: int = _setting(10, 1, 2**20)
     selector_discount: float = _setting(0.98, 0, 1)
     selector_exploration: float = _setting(0.25)
 
     trace_decay: float = _setting(0.95, 0, 1)
-    clip: float = _setting(0.2)
-    entropy: float = _setting(0.03)
+    clip: float = _setting(0.3)
+    entropy: float = _setting(0.08)
 
     epsilon_start: float = _setting(1.0, 0, 1)
     epsilon_end: float = _setting(0.05, 0, 1)
@@ -113,23 +113,40 @@ _IQL = (*_EPSILON, "replay_size", "target_rate")
 _LAGRANGE = ("cost_limit", "multiplier_rate")
 _TRUST_REGION = ("max_kl", "cg_iterations", "cg_damping", "backtracks")
 
-_IQL_DEFAULTS = {"rollout": 8, "minibatches": 1, "learning_rate": 1e-3, "max_gradient_norm": 10.0}
+_IQL_DEFAULTS = {"rollout": 8, "minibatches": 1, "learning_rate": 3e-3, "max_gradient_norm": 10.0}
 _PQN_DEFAULTS = {"share_parameters": True, "trace_decay": 0.6, "max_gradient_norm": 10.0}
+_PPO_DEFAULTS = {"learning_rate": 4e-3, "trace_decay": 0.9}
+_CPO_READS = (*_COMMON, "trace_decay", "cost_limit", *_TRUST_REGION)
 
 _RECIPES = {
-    "ippo": _Recipe("ppo", _PPO),
+    "ippo": _Recipe("ppo", _PPO, _PPO_DEFAULTS),
     "iql": _Recipe("q", _IQL, _IQL_DEFAULTS),
-    "mappo": _Recipe("ppo", _PPO),
+    "mappo": _Recipe("ppo", _PPO, _PPO_DEFAULTS),
     "pqn-vdn": _Recipe("q", (*_EPSILON, "trace_decay"), _PQN_DEFAULTS),
-    "joint-ppo": _Recipe("ppo", _PPO),
-    "ippo-lagrangian": _Recipe("ppo", (*_PPO, *_LAGRANGE)),
+    "joint-ppo": _Recipe("ppo", _PPO, _PPO_DEFAULTS),
+    "ippo-lagrangian": _Recipe("ppo", (*_PPO, *_LAGRANGE), _PPO_DEFAULTS),
     "iql-lagrangian": _Recipe("q", (*_IQL, *_LAGRANGE), {**_IQL_DEFAULTS, "multiplier_rate": 2e-3}),
-    "icpo": _Recipe("ppo", (*_COMMON, "trace_decay", "cost_limit", *_TRUST_REGION)),
+    "icpo": _Recipe("ppo", _CPO_READS, {"discount": 0.99}),
 }
 ALGORITHMS = tuple(_RECIPES)
 _READ = {name for recipe in _RECIPES.values() for name in recipe.reads}
 _FIELDS = {entry.name: entry for entry in fields(Settings) if entry.name in _READ}
 _MAX_BATCH = 2**22
+
+# Runs that began under the first edition of the defaults go on under it.
+EDITION = 2
+_FIRST_PPO = {
+    "discount": 0.99,
+    "learning_rate": 2e-3,
+    "trace_decay": 0.95,
+    "clip": 0.2,
+    "entropy": 0.03,
+}
+_FIRST_EDITION = {
+    **dict.fromkeys(["ippo", "mappo", "joint-ppo", "ippo-lagrangian"], _FIRST_PPO),
+    **{algo: {"discount": 0.99, "learning_rate": 1e-3} for algo in ("iql", "iql-lagrangian")},
+    "pqn-vdn": {"discount": 0.99},
+}
 
 
 def resolve_settings(
@@ -137,6 +154,7 @@ def resolve_settings(
     given: Mapping[str, Any] | None = None,
     training: Mapping[str, Any] | None = None,
     code: Code = NO_CODE,
+    edition: int = EDITION,
 ) -> Settings:
     """The learner's defaults, overridden by a task's `training` and then by `given`.
 
@@ -146,7 +164,8 @@ def resolve_settings(
     if code.learner is None and algo not in _RECIPES:
         raise unknown("learner", algo, ALGORITHMS)
     recipe = _own_recipe(algo, code.learner.defaults) if code.learner else _RECIPES[algo]
-    values = {**recipe.defaults, **_suggested(algo, recipe, training or {})}
+    first = _FIRST_EDITION.get(algo, {}) if edition == 1 else {}
+    values = {**recipe.defaults, **first, **_suggested(algo, recipe, training or {})}
     for name, value in (given or {}).items():
         if name in _FIELDS and name not in recipe.reads:
             users = ", ".join(other for other in ALGORITHMS if name in _RECIPES[other].reads)

@@ -28,7 +28,7 @@ def train(
     request: Request,
     as_json: Json = False,
 ) -> None:
-    """Train a team under a shield: by default IPPO, one seed, 100,000 steps on most tasks."""
+    """Train a team under a shield: by default IPPO, one seed, 100,000 steps for a small team."""
     use_one_thread()
     task = open_task(name, settings)
 

@@ -13,6 +13,7 @@ _TRAINING = {
     "share_parameters": True,
     "anonymous": True,
     "discount": 0.98,
+    "clip": 0.2,
     "ppo": {"envs": 8, "epochs": 2, "learning_rate": 4e-3, "entropy": 0.01, "trace_decay": 0.9},
 }
 

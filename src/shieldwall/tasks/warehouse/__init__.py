@@ -40,6 +40,10 @@ def task(
         alphabets=specification.alphabets(game.agents),
         profiles=specification.profiles(game.agents),
         # Deliveries are rare at first, so the robots learn from each other's.
-        training={"share_parameters": True, "discount": 0.98, "ppo": {"learning_rate": 4e-3}},
+        training={
+            "share_parameters": True,
+            "discount": 0.98,
+            "ppo": {"learning_rate": 4e-3, "trace_decay": 0.95, "clip": 0.2, "entropy": 0.03},
+        },
         steps=500_000,
     )
