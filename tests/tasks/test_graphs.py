@@ -132,6 +132,7 @@ def test_intervals_can_be_certified():
     [
         (("unsafe", "bad"), "certify", "--formula"),
         (("goal", "home"), "train --set goal=hom", "home"),
+        (("goal", "home"), "train", "no rewards"),
         (("3 : 0.25", "3 : [0.2, 0.3]"), "train", "without probabilities"),
         (("", ""), "certify --set max_steps=0", "max_steps is 0"),
         (("", ""), "certify --set steps=3", "max_steps"),

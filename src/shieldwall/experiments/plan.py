@@ -28,6 +28,7 @@ from shieldwall.experiments.folder import (
     write_files,
 )
 from shieldwall.experiments.identity import identity_of
+from shieldwall.game.graph_game import GraphGame
 from shieldwall.infer.opponent_model import WORST_CASE_NAME
 from shieldwall.learn.algorithms import is_joint, require_joint_table
 from shieldwall.learn.settings import EDITION, NO_CODE, Code, Training, resolve_settings, whole
@@ -115,6 +116,8 @@ def plan_of(
     usual = DEFAULT_STEPS * min(max(len(task.game.agents) - 2, 1), 5)
     count = usual if steps is None else whole(steps)
     require_whole("The number of steps", count, 1, 2**31 - 1)
+    if isinstance(task.game, GraphGame):
+        task.game.require_rewards()
     if is_joint(code.learner or algo):
         require_joint_table(task.game.action_counts)
     formula, profiles, files = request.formula, [], {}
