@@ -23,7 +23,7 @@ from shieldwall.learn.compilation import FOR_PLAYING, use_one_thread
 from shieldwall.runtime.layouts import read_layout
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.tasks.path_finding import task
-from shieldwall.xla import tuned
+from shieldwall.xla import generator, tuned
 
 MOVES = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
 
@@ -55,7 +55,7 @@ def measure(game, policy, masks=None, *, episodes=64, seed=0):
         _, counts = jax.lax.scan(step, game.sample_start(start_key), keys)
         return [count.sum() for count in counts]
 
-    keys = jax.random.split(jax.random.key(seed, impl="philox4x32"), episodes)
+    keys = jax.random.split(jax.random.key(seed, impl=generator()), episodes)
     played = tuned(FOR_PLAYING)(jax.vmap(play))(keys)
     arrivals, collisions, allowed, legal = np.array(played, np.int64)
     rates = arrivals / game.max_steps

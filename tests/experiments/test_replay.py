@@ -56,7 +56,9 @@ def test_bad_input(tmp_path, command):
 
 def always(name, options, policy, *, central=False):
     """A stand-in for a run whose team has learned the one distribution `policy`."""
-    trainer = SimpleNamespace(central=central, probabilities=lambda *_: policy)
+    trainer = SimpleNamespace(
+        central=central, blank_memory=None, inputs=lambda *_: (), act=lambda *_: (policy, None)
+    )
     experiment = SimpleNamespace(trainer=trainer, shielded=shielded_task(load_task(name), options))
     return SimpleNamespace(experiment=experiment, weights=namedtuple("Weights", "profile")(0))
 
