@@ -1,6 +1,7 @@
 """Training one learner under a shield and under each of its baselines, on the same seeds."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from shieldwall.experiments.folder import (
 )
 from shieldwall.experiments.plan import Plan, plan_of, seed_range, slug
 from shieldwall.experiments.runs import build, seed_folders, with_opponent
-from shieldwall.experiments.schedule import Slot, train_all
+from shieldwall.experiments.schedule import Slot, compiling_ahead, train_all
 from shieldwall.experiments.summary import group_of
 from shieldwall.experiments.tying import named, records_in, tied
 from shieldwall.learn.settings import Training
@@ -146,16 +147,20 @@ def _train(
         if slug(plan.arm) in places:  # a user's own profile, named like a baseline
             plan = replace(plan, name=f"{plan.arm[:40]}-{plan.fingerprint}")
         places[slug(plan.arm)] = plan, seed_folders(task, plan, seeds, out / slug(plan.arm))
-    work, missing = {}, []
-    with progress("Certifying", len(places)) as advance:
+    work: dict[Experiment, dict[int, Path]] = {}
+    slots, missing = list[Slot](), []
+    with ExitStack() as ahead, progress("Certifying", len(places)) as advance:
         for done, (plan, paths) in enumerate(places.values(), 1):
             try:
-                work[build(task, plan)] = paths
+                work[experiment := build(task, plan)] = paths
             except NoShieldError as error:
                 missing.append(Failure(name=plan.arm, seeds=[], error=str(error), no_shield=True))
+            else:
+                slots += [Slot(experiment, *place) for place in paths.items()]
+                if done == 1 < len(places):
+                    ahead.enter_context(compiling_ahead(slots))
             advance(done)
     _add_unshielded_best(task, list(work))
-    slots = [Slot(each, *place) for each, paths in work.items() for place in paths.items()]
     train_all(slots, "Training")
     for experiment, _, path in slots * exact:
         experiment.evaluate(RunFolder(path))

@@ -1,14 +1,17 @@
 """Which runs train together as a batch, and which side by side on the processor's cores."""
 
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import count
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from shieldwall.experiments import batches
 from shieldwall.experiments.experiment import Experiment
+from shieldwall.experiments.folder import RESULT
 from shieldwall.experiments.workers import core_count
 from shieldwall.progress import progress
 from shieldwall.xla import lane
@@ -45,29 +48,57 @@ def train_together(
 def train_all(slots: Sequence[Slot], title: str) -> None:
     """Threads compile and train at once, since XLA releases the interpreter's lock for both."""
     units: dict[object, list[Slot]] = {}
-    # By seed, so that the threads begin by compiling different experiments.
-    for slot in sorted(slots, key=lambda slot: slot.seed):
+    for slot in slots:
         units.setdefault(slot.experiment if slot.experiment.plan.batched else slot, []).append(slot)
     room = (unit[0].experiment.trainer.capacity // len(unit) for unit in units.values())
-    threads = min([core_count(), _MOST_THREADS, len(units), *room])
-    stopping, done, own, numbers = threading.Event(), [0], threading.local(), count()
+    threads = max(min([core_count(), _MOST_THREADS, len(units), *room]), 1)
+    waiting, stopping, done = deque(units.values()), threading.Event(), [0]
     with progress(title, sum(slot.experiment.trainer.steps for slot in slots)) as show:
 
         def advance(steps: int) -> None:
             if stopping.is_set():
-                raise KeyboardInterrupt
+                raise _Stopped
             done[0] += steps
             show(done[0])
 
-        def train(unit: list[Slot]) -> None:
-            if not hasattr(own, "device"):
-                own.device = lane(next(numbers)) if threads > 1 else None
-            train_together(unit, advance, own.device)
+        def work(number: int) -> None:
+            # From opposite ends, so that threads compile different programs, and each loads few.
+            take, device = waiting.pop if number % 2 else waiting.popleft, lane(number)
+            for unit in iter(partial(_taken, take), None):
+                train_together(unit, advance, device)
 
-        with ThreadPoolExecutor(max(threads, 1)) as pool:
+        if threads == 1:
+            for unit in waiting:
+                train_together(unit, advance)
+            return
+        with ThreadPoolExecutor(threads) as pool:
             try:
-                each = pool.map if threads > 1 else map
-                list(each(train, units.values()))
+                for ended in as_completed([pool.submit(work, number) for number in range(threads)]):
+                    ended.result()
             finally:
                 stopping.set()
-                pool.shutdown(cancel_futures=True)
+                waiting.clear()
+
+
+@contextmanager
+def compiling_ahead(slots: Sequence[Slot]) -> Iterator[None]:
+    """Compiles on a spare core, while the block runs, for the first slots of `train_all`."""
+    trainer = slots[0].experiment.trainer
+    spare = core_count() > 1 and not slots[0].experiment.plan.batched
+    if not spare or all((slot.path / RESULT).exists() for slot in slots):
+        yield
+        return
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(trainer.on(lane(0)).warm_up)  # what fails there fails again in training
+        yield
+
+
+class _Stopped(Exception):
+    """Another thread failed, or the user interrupted."""
+
+
+def _taken(take: Callable[[], list[Slot]]) -> list[Slot] | None:
+    try:
+        return take()
+    except IndexError:
+        return None
