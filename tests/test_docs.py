@@ -30,7 +30,11 @@ def command_lines(block):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if re.search("^```(python|sh|bash)", page.read_text(), re.MULTILINE)],
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page.stem == "experiments"))
+        for page in PAGES
+        if re.search("^```(python|sh|bash)", page.read_text(), re.MULTILINE)
+    ],
     ids=lambda page: page.stem,
 )
 def test_the_code_of_a_page(page, command, tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 import re
 import runpy
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -44,7 +45,9 @@ def test_frozen_lake_without_a_fall(run):
 
 
 def test_a_team_learns_through_the_wrappers_of_jaxmarl(run):
-    pytest.importorskip("jaxmarl")
+    # Its first import leaves the process's original streams in place of the captured ones.
+    with redirect_stdout(sys.stdout), redirect_stderr(sys.stderr):
+        pytest.importorskip("jaxmarl")
     printed = run("jaxmarl_training.py")
     first, last = map(float, re.findall(r"return (\S+)", printed))
     assert first < -30 and last > -15

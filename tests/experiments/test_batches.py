@@ -128,6 +128,7 @@ def sweep(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_cells_of_one_shape_share_a_batch_and_keep_their_settings(sweep, sizes, tmp_path):
     assert sweep("learning_rate = [0, 1e-3, 1e-2]").ran == 3 and sizes == [3]
     for run in find_runs(tmp_path / "out"):
@@ -135,6 +136,7 @@ def test_cells_of_one_shape_share_a_batch_and_keep_their_settings(sweep, sizes, 
         assert_alike(run.metrics(), alone.metrics)
 
 
+@pytest.mark.slow
 def test_a_cell_that_diverges_stops_no_other(sweep, tmp_path, monkeypatch):
     advance = batches.Trainer.advance
 

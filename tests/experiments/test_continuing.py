@@ -40,6 +40,7 @@ def test_the_metrics_show_the_policy_settling(first):
     assert np.isfinite(first.metrics["policy_loss"]).all() and (first.metrics["kl"] > -1e-6).all()
 
 
+@pytest.mark.slow
 def test_tensorboard_reads_each_row_once(first, copy, tmp_path):
     reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     for out in (tmp_path / "new", copy, copy):  # as it trains, and twice for a finished run
@@ -79,6 +80,7 @@ def test_a_tasks_own_parameter_keeps_its_name(tmp_path):
         sw.train(f"{tmp_path}/own.py:task", init=40, batch=2)
 
 
+@pytest.mark.slow
 def test_a_finished_run_takes_more_steps(first, folder, copy):
     (run,) = train(steps=2 * STEPS, out=copy)
     assert run.result.steps == run.metrics["steps"][-1] == 2 * STEPS
@@ -97,6 +99,7 @@ def test_a_finished_run_takes_more_steps(first, folder, copy):
 
 
 @pytest.mark.parametrize("checkpoint_seconds", [0, 1e9])
+@pytest.mark.slow
 def test_the_further_steps_survive_an_interruption(copy, tmp_path, monkeypatch, checkpoint_seconds):
     whole = shutil.copytree(copy, tmp_path / "whole")
     train(steps=2 * STEPS, out=whole)
@@ -173,6 +176,7 @@ def test_a_task_that_the_policy_does_not_fit_is_refused(first, folder, command):
     assert status == 2 and "no folder" in err
 
 
+@pytest.mark.slow
 def test_a_run_from_a_trained_one_succeeds_at_once(tmp_path):
     sw.train("pressure-plate", steps=20_000, out=tmp_path)
     (anew,), (started,) = (

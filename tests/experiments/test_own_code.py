@@ -142,6 +142,7 @@ def test_every_kind_of_learner_trains_a_network(algo):
     assert run.result.violations == 0 and run.exact().trained.regret < REGRET
 
 
+@pytest.mark.slow
 def test_a_run_belongs_to_its_network(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     Path("net.py").write_text(NETWORK)

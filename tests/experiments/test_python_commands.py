@@ -51,6 +51,7 @@ def test_report_covers_every_run(compared, tmp_path):
         sw.report(out, baseline="nowhere")
 
 
+@pytest.mark.slow
 def test_sweep_runs_what_is_left(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "tiny.toml").write_text(SWEEP)

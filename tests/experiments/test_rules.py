@@ -159,6 +159,7 @@ def test_no_edit_of_a_random_game_gets_the_old_run(build, seed, upgraded, tmp_pa
     assert any("without proof" in str(each.message) for each in caught) == upgraded
 
 
+@pytest.mark.slow
 def test_an_edited_copy_of_a_built_in_task_is_another_task(tmp_path):
     chicken = sw.load_task("chicken")
     copies = [
@@ -176,6 +177,7 @@ def test_an_edited_copy_of_a_built_in_task_is_another_task(tmp_path):
         sw.open_run(tmp_path / "copy")
 
 
+@pytest.mark.slow
 def test_edited_views_are_other_rules(samples):
     task, options = sw.load_task(CONVOY), {"shield": "contract", "views": True}
 

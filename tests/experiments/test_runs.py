@@ -183,6 +183,7 @@ def test_bad_input_leaves_no_folder(command, tmp_path, flags, message):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_compare_trains_each_arm_as_train_would(runs, folder, command, tmp_path):
     flags = ["compare", *FLAGS, "--profile", tmp_path / "p.toml", "--seeds", 2, "--out", tmp_path]
     (tmp_path / "p.toml").write_text('player_0 = "G(!collision)"\nplayer_1 = "G(!collision)"\n')

@@ -69,6 +69,7 @@ def test_a_run_resumes_bit_for_bit_from_plain_arrays(trainer):
     assert trainer.advance(whole)[1].returns.shape == (0, 2)
 
 
+@pytest.mark.slow
 def test_seeds_differ_and_do_not_depend_on_their_neighbours(trainer):
     weights, metrics = trainer.train([5, 3])
     alone, own_metrics = trainer.train(3)

@@ -43,6 +43,7 @@ def test_without_the_marks_a_program_still_runs_but_not_after_a_fork(monkeypatch
         program(np.array([1]))
 
 
+@pytest.mark.slow
 def test_without_philox_another_generator_draws(monkeypatch):
     monkeypatch.setattr(xla, "_GENERATOR", "absent")
     assert Trainer(probe_env(), "ippo", 4, {**SMALL, "hidden": [3]}).train(0)[1].steps.sum() == 4

@@ -30,6 +30,7 @@ def test_the_prover_finds_what_play_does_not():
     assert certificate.certified and certificate.details["allowed_in_play"] > 0.99
 
 
+@pytest.mark.slow
 def test_no_action_need_always_be_safe():
     certificate = sw.certify(vault(lambda dials, action: action == (dials[1] >= 4)), sees="own")
     assert certificate.details["rule"][1:] == [
@@ -47,6 +48,7 @@ def test_a_no_says_whether_there_is_none():
     assert "cannot tell these two situations apart" in blind.counterexample.cause
 
 
+@pytest.mark.slow
 def test_a_rule_moves_to_another_map_and_team(tmp_path):
     certificate = sw.certify("path-finding", map="open", agents=4, sees="own")
     assert len(certificate.details["rule"]) == 1 + 10 + 4 and not certificate.details["needs_legal"]

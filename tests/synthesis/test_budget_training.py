@@ -23,6 +23,8 @@ from shieldwall.runtime.layout import Reading
 SHORT = {"skid": 0.1, "max_steps": 4}
 BOUND = 0.25
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
@@ -39,7 +41,6 @@ def run(folder):
     return run
 
 
-@pytest.mark.slow
 def test_a_learner_spends_its_budget_and_no_more(run):
     result = run.result
     assert binom.sf(result.violations - 1, result.episodes, BOUND) > 1e-6
@@ -136,7 +137,6 @@ def test_a_python_game_with_unequal_agents_is_shielded_and_checked(tmp_path):
     assert not sw.check_shield(tmp_path / "cart.npz", task=renamed).valid
 
 
-@pytest.mark.slow
 def test_training_against_a_learned_opponent_keeps_the_bound():
     asked = {"agent": "player_0", "opponent": "learned:careless:3000", "bound": 0.01}
     (run,) = train("icy-crossing", steps=20_000, shield="probabilistic", **asked)
@@ -144,7 +144,6 @@ def test_training_against_a_learned_opponent_keeps_the_bound():
     assert binom.sf(run.result.violations - 1, run.result.episodes, 0.01) > 1e-6
 
 
-@pytest.mark.slow
 def test_without_a_shield_a_learner_hunts_the_stag_and_is_gored():
     (run,) = train("stag-hunt", steps=20_000, shield="none", agent="player_0", opponent="hunter")
     assert run.result.team_return > 9.5

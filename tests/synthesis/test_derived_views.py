@@ -148,6 +148,7 @@ def test_a_bad_derived_view_is_refused(view, message):
 
 
 @pytest.mark.parametrize("formula", ["flag", "label", "pairs"])
+@pytest.mark.slow
 def test_a_large_game_with_no_views_is_proved_and_stays_playable(formula):
     task, rng = depot(5), np.random.default_rng(0)
     certificate = sw.certify(task, formula=formula)
@@ -211,6 +212,7 @@ def test_explain_shows_the_view_that_masks_an_action():
         sw.explain(ring(30), where="r7_close & r9_close")
 
 
+@pytest.mark.slow
 def test_search_finds_clauses_where_no_alphabet_covers_the_formula():
     task = replace(ring(3), alphabets={agent: [f"{agent}_close"] for agent in ("r0", "r1", "r2")})
     limited = {"max_states": 100}

@@ -41,6 +41,7 @@ def saved():
     return certified_shield(solved(ring()))
 
 
+@pytest.mark.slow
 def test_views_take_over_when_the_graph_is_too_large():
     task, options = ring(4), Request(limits=Limits(max_states=100))
     certificate = certify(task, options)

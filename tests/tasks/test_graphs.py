@@ -94,6 +94,7 @@ def test_a_saved_team_graph_gives_the_answers_of_its_task(command):
     assert set(sw.check_task("icy.npz").values()) == {"passed"}
 
 
+@pytest.mark.slow
 def test_a_run_learns_the_goal_and_is_tied_to_the_graph(command):
     train = ["train", "ledge.drn", "--set", "max_steps=3", "--steps", 8000, "--out", "runs"]
     status, _, err = command(*train)

@@ -146,6 +146,7 @@ def test_the_most_permissive_profile_is_useless_unless_boxes_keep_the_best_actio
 
 
 @pytest.mark.parametrize("name", ["one_door", "side_by_side"])
+@pytest.mark.slow
 def test_other_maps_agree_with_plain_python(name):
     plate = plain_plate.Plate(MAPS[name])
     for profile, monitors in plain_plate.profiles(plate.n - 1).items():
