@@ -76,7 +76,7 @@ def test_the_selector_settles_on_the_profile_that_leaves_the_goal_open(library):
     env = shielded_task(TASK, Request(profiles=library)).env
     weights, metrics = Trainer(env, "ippo", 150_000, {"envs": 64}).train(0)
     late, useful = slice(len(metrics.steps) // 2, None), library.index(USEFUL)
-    assert metrics.profile_steps[late, useful].sum() >= 0.8 * metrics.steps[late].sum()
+    assert metrics.profile_steps[late, useful].sum() >= 0.7 * metrics.steps[late].sum()
     assert metrics.profile_episodes[late, 1 - useful].sum() > 0
     assert metrics.violations.sum() == 0
     assert weights.profile == useful

@@ -58,7 +58,7 @@ class Settings:
     discount: float = _setting(0.95, 0, 1)
     selector_dwell: int = _setting(10, 1, 2**20)
     selector_discount: float = _setting(0.98, 0, 1)
-    selector_exploration: float = _setting(0.25)
+    selector_exploration: float = _setting(0.5)
 
     trace_decay: float = _setting(0.95, 0, 1)
     clip: float = _setting(0.3)
@@ -135,17 +135,12 @@ _MAX_BATCH = 2**22
 
 # Runs that began under the first edition of the defaults go on under it.
 EDITION = 2
-_FIRST_PPO = {
-    "discount": 0.99,
-    "learning_rate": 2e-3,
-    "trace_decay": 0.95,
-    "clip": 0.2,
-    "entropy": 0.03,
-}
+_FIRST = {"discount": 0.99, "selector_exploration": 0.25}
+_FIRST_PPO = _FIRST | {"learning_rate": 2e-3, "trace_decay": 0.95, "clip": 0.2, "entropy": 0.03}
 _FIRST_EDITION = {
     **dict.fromkeys(["ippo", "mappo", "joint-ppo", "ippo-lagrangian"], _FIRST_PPO),
-    **{algo: {"discount": 0.99, "learning_rate": 1e-3} for algo in ("iql", "iql-lagrangian")},
-    "pqn-vdn": {"discount": 0.99},
+    **{algo: _FIRST | {"learning_rate": 1e-3} for algo in ("iql", "iql-lagrangian")},
+    **dict.fromkeys(["pqn-vdn", "icpo"], _FIRST),
 }
 
 
