@@ -1,7 +1,7 @@
 """Deterministic automata whose transitions are one shared decision diagram; their minimisation."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 REJECT = -1
@@ -10,6 +10,22 @@ REJECT = -1
 def leaf(state: int) -> int:
     """The pointer that means `state`, and the state that a pointer means. REJECT is its own."""
     return -state - 2
+
+
+def closure(starts: Iterable[int], following: Callable[[int], Iterable[int]]) -> set[int]:
+    """The `starts`, and all that they lead to."""
+    found, pending = set(), list(starts)
+    while pending:
+        if (each := pending.pop()) not in found:
+            found.add(each)
+            pending += following(each)
+    return found
+
+
+def below(nodes: Sequence[tuple[int, int, int]], roots: Iterable[int], cut: int = -1) -> list[int]:
+    """The nodes that these pointers lead to without passing the node `cut`, children first."""
+    found = closure(roots, lambda node: nodes[node][1:] if cut != node >= 0 else ())
+    return sorted(node for node in found if cut != node >= 0)
 
 
 class Automaton(NamedTuple):
@@ -42,17 +58,6 @@ class _Readers:
             self.nodes[high].append(node)
         for state, root in enumerate(automaton.roots):
             self.states[root].append(state)
-
-    def above(self, pointers: Iterable[int]) -> list[int]:
-        """These pointers and all nodes that lead to them, children first."""
-        found = set(pointers)
-        pending = list(found)
-        while pending:
-            for node in self.nodes[pending.pop()]:
-                if node not in found:
-                    found.add(node)
-                    pending.append(node)
-        return sorted(found)
 
 
 def first_steps(automaton: Automaton) -> list[tuple[int, set[int]]]:
@@ -155,5 +160,5 @@ def _equivalence_classes(automaton: Automaton, readers: _Readers, doomed: set[in
                     block[state] = len(members)
                 members.append(part)
                 moved += part
-        stale = readers.above(map(leaf, moved))
+        stale = sorted(closure(map(leaf, moved), readers.nodes.__getitem__))  # children first
     return block

@@ -1,10 +1,13 @@
 """A formula rewritten as a circuit of five kinds of gate, with equal parts shared."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum, auto
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+from shieldwall.logic.automaton import closure
 from shieldwall.logic.formula import Formula, Op
+
+T = TypeVar("T")
 
 # A wire is a gate's index, or its complement `~index` for the gate's negation.
 TRUE = 0
@@ -43,12 +46,7 @@ class Circuit(NamedTuple):
 
     def read_wires(self) -> set[int]:
         """The output, and all that it `reads` in the end."""
-        seen, pending = set(), [self.output]
-        while pending:
-            if (wire := pending.pop()) not in seen:
-                seen.add(wire)
-                pending += self.reads(wire)
-        return seen
+        return closure([self.output], self.reads)
 
     def is_syntactically_safe(self) -> bool:
         """Whether no weak until is read negated: the negation normal form has no F, U or M."""
@@ -89,6 +87,13 @@ class Circuit(NamedTuple):
 def source(wire: int) -> int:
     """The index of the gate that drives `wire`."""
     return max(wire, ~wire)
+
+
+def pairwise(join: Callable[[T, T], T], values: Sequence[T]) -> T:
+    """Joins neighbours in rounds. One after another would make a long chain, or a wide sum."""
+    while len(values) > 1:
+        values = [*map(join, values[::2], values[1::2]), *values[len(values) & -2 :]]
+    return values[0]
 
 
 def to_circuit(formula: Formula, labels: Sequence[str]) -> Circuit:

@@ -85,8 +85,10 @@ def _past_limit(text: str, problem: str, max_states: int) -> str:
 @lru_cache(maxsize=1024)
 def _diagram(circuit: Circuit, budget: int) -> Diagram | None:
     automaton = _translate(circuit, budget)
-    if automaton is None:
-        return None
+    return None if automaton is None else diagram_of(automaton)
+
+
+def diagram_of(automaton: Automaton) -> Diagram:
     depths: dict[int, int] = {}
     for node, (_, low, high) in enumerate(automaton.nodes):
         depths[node] = 1 + max(depths.get(low, 0), depths.get(high, 0))

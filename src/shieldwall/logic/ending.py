@@ -10,10 +10,9 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from graphlib import TopologicalSorter
 
-import numpy as np
-
 from shieldwall.errors import LimitError, unknown
-from shieldwall.logic.automaton import REJECT, leaf
+from shieldwall.logic.automaton import REJECT, Automaton, below, leaf
+from shieldwall.logic.compiler import diagram_of
 from shieldwall.logic.monitor import Monitor
 from shieldwall.logic.syntax import excerpt
 
@@ -65,26 +64,14 @@ def _strict(monitor: Monitor) -> Monitor:
     if passing[: len(once)] == passing[len(once) :]:
         return monitor
     roots = [diagram.node(len(monitor.labels), *pair) for pair in zip(once, repeated, strict=True)]
-    depths: dict[int, int] = {}
-    for node in (used := diagram.below(roots)):
-        depths[node] = 1 + max(depths.get(child, 0) for child in diagram.nodes[node][1:])
+    used = below(diagram.nodes, roots)
     number = {old: new for new, old in enumerate(used)}
     rows = [
         (t, number.get(a, a), number.get(b, b)) for t, a, b in map(diagram.nodes.__getitem__, used)
     ]
-    test, low, high = np.array(rows, np.int32).T.copy()
+    arrays = diagram_of(Automaton([number.get(root, root) for root in roots], rows))
     return _Strict(
-        formula=monitor.formula,
-        labels=(*monitor.labels, ENDED),
-        states=monitor.states,
-        initial=monitor.initial,
-        roots=np.array([number.get(root, root) for root in roots], np.int32),
-        test=test,
-        low=low,
-        high=high,
-        depth=max(depths.values()),
-        comparisons=monitor.comparisons,
-        lenient=monitor,
+        **vars(monitor) | arrays._asdict() | {"labels": (*monitor.labels, ENDED)}, lenient=monitor
     )
 
 
@@ -111,15 +98,6 @@ class _Diagram:
             raise OverflowError
         return number
 
-    def below(self, roots: Sequence[int]) -> list[int]:
-        """The nodes that these pointers lead to, children first."""
-        found, pending = set(), list(roots)
-        while pending:
-            if (node := pending.pop()) >= 0 and node not in found:
-                found.add(node)
-                pending += self.nodes[node][1:]
-        return sorted(found)
-
     def followed(self, roots: Sequence[int], then: Callable[[int], int]) -> list[int]:
         """Each function, with `then(q)` on the same step where it gave the state q."""
         new = {REJECT: REJECT}
@@ -127,7 +105,7 @@ class _Diagram:
         def image(pointer: int) -> int:
             return new[pointer] if pointer in new else then(leaf(pointer))
 
-        for node in self.below(roots):
+        for node in below(self.nodes, roots):
             test, low, high = self.nodes[node]
             new[node] = self._choose(test, image(low), image(high))
         return list(map(image, roots))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from shieldwall.errors import LimitError
-from shieldwall.logic.automaton import REJECT, Automaton, Nodes, leaf
+from shieldwall.logic.automaton import REJECT, Automaton, Nodes, below, leaf
 from shieldwall.logic.formula import quote, string_literal
 
 # A part of a guard that is needed twice is given a name if it is longer than this.
@@ -122,14 +122,8 @@ class _Guards:
 
     def _above(self, node: int, cut: int, end: int) -> int:
         """The function of `node` with the leaf `end` in place of the node `cut`."""
-        region, pending = set(), [node]
-        while pending:
-            pointer = pending.pop()
-            if pointer >= 0 and pointer != cut and pointer not in region:
-                region.add(pointer)
-                pending += self._nodes[pointer][1:]
         copies = {cut: end, _YES: _YES, _NO: _NO}
-        for pointer in sorted(region):
+        for pointer in below(self._nodes, [node], cut):
             test, low, high = self._nodes[pointer]
             copies[pointer] = self._node(test, copies[low], copies[high])
         return copies[node]

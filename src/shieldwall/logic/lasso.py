@@ -17,8 +17,8 @@ from oxidd.bdd import BDDFunction, BDDManager
 from oxidd.util import BooleanOperator
 
 from shieldwall.logic.automaton import Automaton, first_steps
-from shieldwall.logic.circuit import Circuit, Kind, source
-from shieldwall.logic.progression import UNDECIDED, OverBudgetError, pairwise
+from shieldwall.logic.circuit import Circuit, Kind, pairwise, source
+from shieldwall.logic.progression import UNDECIDED, OverBudgetError
 
 # The numbers of some BDD variables.
 Owed = frozenset[int]

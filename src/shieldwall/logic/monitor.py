@@ -12,15 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shieldwall.errors import AmbiguityWarning, InputError
+from shieldwall.limits import DEFAULT_LIMITS
 from shieldwall.logic import export
 from shieldwall.logic.automaton import REJECT, Automaton, leaf
 from shieldwall.logic.comparison import require_comparison, whole
 from shieldwall.logic.compiler import compile_formula
 from shieldwall.logic.syntax import ambiguities, check_arguments, parse
 
-__all__ = ["MAX_MONITOR_STATES", "REJECT", "Monitor"]
-
-MAX_MONITOR_STATES = 10_000
+__all__ = ["REJECT", "Monitor"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +60,7 @@ class Monitor:
         *,
         labels: Collection[str] | None = None,
         quantities: Collection[str] | None = None,
-        max_states: int = MAX_MONITOR_STATES,
+        max_states: int = DEFAULT_LIMITS.max_monitor_states,
     ) -> "Monitor":
         """Compiles a safety formula in Spot's syntax. Recent results are reused.
 

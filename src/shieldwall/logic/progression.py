@@ -12,7 +12,7 @@ from collections.abc import Callable
 from oxidd.bdd import BDDFunction, BDDManager
 
 from shieldwall.logic.automaton import REJECT, Automaton, leaf
-from shieldwall.logic.circuit import TRUE, Circuit, Kind, source
+from shieldwall.logic.circuit import TRUE, Circuit, Kind, pairwise, source
 
 UNDECIDED = "is too large to decide whether it is a safety formula"
 
@@ -149,7 +149,7 @@ class Progression:
             return own, own
         if gate.kind is Kind.AND and gate.inputs:
             lower, upper = zip(*map(self._bounds.__getitem__, gate.inputs), strict=True)
-            return pairwise(operator.and_, list(lower)), pairwise(operator.and_, list(upper))
+            return pairwise(operator.and_, lower), pairwise(operator.and_, upper)
         return self.manager.true() if index == TRUE else self.manager.false(), self.manager.true()
 
     def _nearer(self, index: int, delay: int) -> BDDFunction:
@@ -170,13 +170,3 @@ class Progression:
         values = [self.value(wire, step) for wire in gate.inputs for step in steps]
         join = operator.xor if gate.kind is Kind.XOR else operator.and_
         return pairwise(join, values) if values else self.manager.true()
-
-
-def pairwise(
-    join: Callable[[BDDFunction, BDDFunction], BDDFunction], values: list[BDDFunction]
-) -> BDDFunction:
-    """Joins neighbours in rounds; one after another would rebuild a long chain each time."""
-    while len(values) > 1:
-        odd = values[-1:] if len(values) % 2 else []
-        values = [*map(join, values[::2], values[1::2]), *odd]
-    return values[0]

@@ -17,6 +17,7 @@ from shieldwall.game.circuit.sat import impossible
 from shieldwall.game.circuit.scalars import Rule
 from shieldwall.game.circuit.terms import RefusalError
 from shieldwall.game.circuit.words import Word
+from shieldwall.logic.circuit import pairwise
 
 Array = np.ndarray
 
@@ -108,7 +109,7 @@ def _folded(name: str, op: Operation, rows: Array) -> Array:
     if rows.shape[-1] == 0:
         return np.broadcast_to(_neutral(name, op.dtype), rows.shape[:-1])
     rule = scalars.rule(op.c, name, op.dtype)
-    return op.rows(lambda *values: scalars.fold(rule, values), rows)
+    return op.rows(lambda *values: pairwise(rule, values), rows)
 
 
 def _reduce(name: str, op: Operation, a: Array) -> Array:
@@ -134,7 +135,7 @@ def _arg_extreme(greatest: bool, op: Operation, a: Array) -> Array:
 
     def rule(*values: Any) -> Any:
         pairs = [(value, words.constant(i)) for i, value in enumerate(values)]
-        return scalars.convert(c, op.dtype, scalars.fold(better, pairs)[1])
+        return scalars.convert(c, op.dtype, pairwise(better, pairs)[1])
 
     return op.rows(rule, _last(a, op.options["axes"]))
 

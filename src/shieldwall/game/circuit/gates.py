@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shieldwall.errors import LimitError
+from shieldwall.logic.circuit import pairwise
 from shieldwall.runtime.netlist import Netlist
 
 FALSE, TRUE = 0, 1
@@ -106,9 +107,7 @@ class Circuit:
         level = sorted(set(map(int, literals)) - {TRUE})
         if not level or level[0] == FALSE:
             return FALSE if level else TRUE
-        while len(level) > 1:
-            level = [*map(self.both, level[::2], level[1::2]), *level[len(level) & -2 :]]
-        return level[0]
+        return pairwise(self.both, level)
 
     def any(self, literals: Iterable[int]) -> int:
         return self.all(literal ^ 1 for literal in literals) ^ 1

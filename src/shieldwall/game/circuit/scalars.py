@@ -1,6 +1,6 @@
 """JAX's elementwise primitives, on one element. Integers and booleans are words."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from shieldwall.game.circuit.reals import Real
 from shieldwall.game.circuit.sat import impossible
 from shieldwall.game.circuit.terms import RefusalError
 from shieldwall.game.circuit.words import ONE, ZERO, Word, flag
+from shieldwall.logic.circuit import pairwise
 
 Rule = Callable[..., Any]
 
@@ -41,13 +42,6 @@ def less(c: Circuit, a: Any, b: Any) -> int:
 
 def equal(c: Circuit, a: Any, b: Any) -> int:
     return (reals if isinstance(a, Real) else words).equal(c, a, b)
-
-
-def fold(rule: Rule, values: Sequence[Any]) -> Any:
-    """As a balanced tree, which keeps sums narrow."""
-    while len(values) > 1:
-        values = [*map(rule, values[::2], values[1::2]), *values[len(values) & -2 :]]
-    return values[0]
 
 
 def _power(multiply: Rule, one: Any, a: Any, exponent: int) -> Any:
@@ -82,7 +76,7 @@ def _leading_zeros(c: Circuit, a: Word, width: int) -> Word:
 
 
 def _ones(c: Circuit, a: Word, width: int) -> Word:
-    return fold(partial(words.add, c), list(map(flag, a.extended(width))))
+    return pairwise(partial(words.add, c), list(map(flag, a.extended(width))))
 
 
 COMPARISONS: dict[str, Rule] = {
