@@ -9,15 +9,9 @@ from shieldwall.errors import LimitError
 from shieldwall.game.circuit.game import GameCircuit
 from shieldwall.game.circuit.terms import UntranslatableError
 from shieldwall.limits import DEFAULT_LIMITS, Limits
+from shieldwall.prove.formulas import monitors_of
 from shieldwall.prove.induction import Proof, prove, recheck
-from shieldwall.prove.rules import (
-    Features,
-    UnreadableError,
-    described,
-    monitors_of,
-    names_of,
-    under_rule,
-)
+from shieldwall.prove.rules import Features, UnreadableError, described, names_of, under_rule
 from shieldwall.runtime.invariant import Invariant
 from shieldwall.runtime.rule import COMPARE
 from shieldwall.runtime.rule_text import describe

@@ -13,6 +13,9 @@ from shieldwall.game.dtypes import BAD_STEP, is_ours, start_weights
 from shieldwall.game.game import Game, flatten, whole_fields
 from shieldwall.timing import compiling
 
+# Each round, this share of walkers goes back to a start.
+_RESTARTED = 1 / 256
+
 
 class Facts(NamedTuple):
     """Flattened states, with what the rules say of them."""
@@ -108,3 +111,18 @@ def draw_persistent(masks: np.ndarray, last: np.ndarray, rng: np.random.Generato
     """Like `draw_actions`, but half of the agents repeat their `last` action, to get further."""
     again = np.take_along_axis(masks, last[..., None], axis=-1)[..., 0]
     return np.where(again & (rng.random(again.shape) < 0.5), last, draw_actions(masks, rng))
+
+
+def regrouped(
+    rarity: np.ndarray, alive: np.ndarray, moved: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Whom each walker goes on from: an index into the walkers, and then as many fresh starts.
+
+    The share `moved` joins a walker that is drawn by its `rarity`. Those that are not `alive`
+    start afresh, and so do a few others.
+    """
+    own, rarity = np.arange(count := len(alive)), rarity * alive
+    luck, source = rng.random(count), own
+    if alive.any():
+        source = np.where(luck < moved, rng.choice(count, count, p=rarity / rarity.sum()), own)
+    return np.where(~alive[source] | (luck > 1 - _RESTARTED), count + own, source)

@@ -1,8 +1,8 @@
 """Safety formulas as goals of a system: each conjunct's monitor, and the end of an episode."""
 
 import math
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,13 @@ from shieldwall.game.circuit import tables, words
 from shieldwall.game.circuit.gates import FALSE
 from shieldwall.game.circuit.monitors import alive
 from shieldwall.game.circuit.words import Word
-from shieldwall.logic.ending import excusable
+from shieldwall.game.game import Game
+from shieldwall.limits import Limits
+from shieldwall.logic.ending import excusable, under
 from shieldwall.logic.monitor import REJECT, Monitor
+from shieldwall.logic.syntax import conjuncts
 from shieldwall.prove.system import System
+from shieldwall.runtime.actions import joint_actions
 
 # The most pairs of a joint state of several monitors and a set of labels that are listed.
 _MAX_PRODUCT = 2**20
@@ -24,6 +28,15 @@ class Watch(NamedTuple):
 
     before: Word
     after: Word
+
+
+def monitors_of(
+    game: Game[Any], texts: Iterable[str], limits: Limits, ending: str = "excuse"
+) -> list[Monitor]:
+    """One for each conjunct of the formulas."""
+    labels, most = game.label_names, limits.max_monitor_states
+    parts = dict.fromkeys(part for text in texts for part in conjuncts(text, labels))
+    return [under(ending, Monitor.from_formula(p, labels=labels, max_states=most)) for p in parts]
 
 
 def watch(system: System, monitor: Monitor) -> Watch:
@@ -40,14 +53,14 @@ def watch(system: System, monitor: Monitor) -> Watch:
 
 
 def keep(
-    system: System, conjuncts: Sequence[Monitor], ending: Collection[str] = ()
+    system: System, monitors: Sequence[Monitor], ending: Collection[str] = ()
 ) -> dict[Monitor, Watch]:
-    """Claim that the conjunction is never violated.
+    """Claim that the conjunction of the monitors' formulas is never violated.
 
     While play goes on, it is enough that each conjunct holds. Where it ends, they must also have
     a continuation in common. `ending` suggests labels that give one when repeated for ever.
     """
-    watches = {monitor: watch(system, monitor) for monitor in dict.fromkeys(conjuncts)}
+    watches = {monitor: watch(system, monitor) for monitor in dict.fromkeys(monitors)}
     for group in _entangled(list(watches)) if system.state.terminal != FALSE else ():
         # Conjuncts that an end cannot excuse are all satisfied by repeating the last step.
         if len(group) == 1 or not any(map(excusable, group)):
@@ -84,8 +97,7 @@ def _entangled(monitors: Sequence[Monitor]) -> list[list[Monitor]]:
 def _lasting_together(group: Sequence[Monitor], labels: Sequence[str]) -> np.ndarray:
     """[count, monitors]: the joint states from which some continuation satisfies all."""
     letters = np.arange(1 << len(labels))[:, None] >> np.arange(len(labels)) & 1 == 1
-    sizes = [monitor.states for monitor in group]
-    joint = _counted(sizes)
+    joint = joint_actions([monitor.states for monitor in group]).T
     after = np.zeros((joint.shape[1], len(letters)), np.int64)
     possible = np.ones(after.shape, bool)
     for monitor, own in zip(group, joint, strict=True):
@@ -96,12 +108,6 @@ def _lasting_together(group: Sequence[Monitor], labels: Sequence[str]) -> np.nda
     while ((still := np.asarray((possible & lasting[after]).any(axis=1))) != lasting).any():
         lasting = still
     return np.asarray(joint.T[lasting])
-
-
-def _counted(sizes: Sequence[int]) -> np.ndarray:
-    """[monitors, joint states], with the last monitor's state changing fastest."""
-    strides = np.cumprod([1, *sizes[:0:-1]])[::-1]
-    return np.asarray(np.arange(math.prod(sizes)) // strides[:, None] % np.array(sizes)[:, None])
 
 
 def _lasting_on(monitor: Monitor, step: Collection[str]) -> np.ndarray:

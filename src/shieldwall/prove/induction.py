@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
+from itertools import starmap
 from typing import Any
 
 import jax
@@ -35,7 +35,7 @@ class Proof:
         reason: Otherwise, why not.
         run: A real run from a start state that breaks a claim.
         witness: A state or step that breaks one, but may be unreachable.
-        faults: The run or the witnesses, as numbers.
+        fault: The run or the witness, as numbers.
         notes: What a user should know besides, such as that the task's invariant is false.
     """
 
@@ -43,7 +43,7 @@ class Proof:
     reason: str = ""
     run: Counterexample | None = None
     witness: Counterexample | None = None
-    faults: tuple[Trace, ...] = ()
+    fault: Trace | None = None
     notes: tuple[str, ...] = ()
 
     @property
@@ -135,10 +135,10 @@ def _outcome(
                 check_declared(rules.game)
         return Proof(invariant, notes=tuple(notes))
     except FailedError as failure:
-        faults, real = failure.args
-        shown = _shown(system, faults[0], real)
+        fault, real = failure.args
+        shown = _shown(system, fault, real)
         found = {"run": shown} if real else {"witness": shown}
-        return Proof(None, shown.cause, faults=tuple(faults), notes=tuple(notes), **found)
+        return Proof(None, shown.cause, fault=fault, notes=tuple(notes), **found)
     except UndecidedError:
         reason = (
             f"The proof was stopped after {limits.max_proof_seconds:,} seconds. "
@@ -150,16 +150,13 @@ def _outcome(
 
 
 def _discharge(obligations: Obligations, report: Callable[[float], None]) -> None:
-    """Every obligation once. The first that fails is reported."""
-    faults: list[Trace] = []
+    """Every obligation once. The first that fails is reported, and a start before any other."""
+    fault = None
     for number, claim in enumerate(obligations.claims):
         report(number / len(obligations.claims))
-        room = 1 - len(faults)
-        faults += (obligations.trace(*found) for found in islice(obligations.failures(claim), room))
-    if (start := obligations.failed_start(obligations.claims)) is not None:
-        faults.insert(0, start)
-    if faults:
-        raise FailedError(faults, False)
+        fault = fault or next(starmap(obligations.trace, obligations.failures(claim)), None)
+    if fault := obligations.failed_start(obligations.claims) or fault:
+        raise FailedError(fault, False)
 
 
 def _shown(system: System, trace: Trace, real: bool) -> Counterexample:

@@ -123,9 +123,8 @@ class Obligations:
         claims = [claim for claim in claims if system.first(claim) not in self._begun]
         firsts, idle = list(map(system.first, claims)), np.zeros((0, len(system.actions)), int)
         if claims and (rows := self.listed_starts) is not None:
-            for row, k in np.argwhere(~c.simulate(firsts, words.assign(system.variables, rows)))[
-                :1
-            ]:
+            holds = c.simulate(firsts, words.assign(system.variables, rows))
+            for row, k in np.argwhere(~holds)[:1]:
                 return Trace(claims[k], rows[row : row + 1], idle)
         else:
             for claim, first in zip(claims, system.started(firsts).tolist(), strict=True):

@@ -18,10 +18,7 @@ from shieldwall.game.circuit.symbolic import Case
 from shieldwall.game.circuit.terms import UntranslatableError
 from shieldwall.game.circuit.words import Word
 from shieldwall.game.game import Game
-from shieldwall.limits import Limits
-from shieldwall.logic.ending import under
 from shieldwall.logic.monitor import Monitor
-from shieldwall.logic.syntax import conjuncts
 from shieldwall.prove.formulas import keep
 from shieldwall.prove.questions import scopes
 from shieldwall.prove.system import System
@@ -68,15 +65,6 @@ class Domain(NamedTuple):
 
 def names_of(game: Game[Any]) -> Names:
     return Names(game.agents, getattr(game, "feature_names", ()), game.action_names)
-
-
-def monitors_of(
-    game: Game[Any], texts: Sequence[str], limits: Limits, ending: str = "excuse"
-) -> list[Monitor]:
-    """One for each conjunct of the formulas."""
-    labels, most = game.label_names, limits.max_monitor_states
-    parts = dict.fromkeys(part for text in texts for part in conjuncts(text, labels))
-    return [under(ending, Monitor.from_formula(p, labels=labels, max_states=most)) for p in parts]
 
 
 def described(game: Game[Any], rule: Rule, needs_legal: bool) -> dict[str, Any]:

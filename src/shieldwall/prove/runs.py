@@ -12,14 +12,14 @@ from shieldwall.game.circuit.game import MAX_LISTED
 from shieldwall.game.circuit.gates import TRUE
 from shieldwall.game.circuit.words import Word
 from shieldwall.game.game import flatten
-from shieldwall.game.sampling import Sampler, draw_persistent
+from shieldwall.game.sampling import Sampler, draw_persistent, regrouped
 from shieldwall.prove.system import Claim, Role, System, Trace, bounds_of, open_bits
 from shieldwall.runtime.invariant import bits
 from shieldwall.timing import compiling
 
 _WALKERS = 128
-# Each round, these shares of the walkers go back to a start, or join one in a rarely seen state.
-_RESTARTED, _MOVED = 1 / 256, 1 / 8
+# Each round, this share of the walkers joins one in a rarely seen state.
+_MOVED = 1 / 8
 _BUCKETS = 1024
 _DRAWS = 4096
 
@@ -128,15 +128,8 @@ class Runs:
                 return
             number, count = count + np.arange(_WALKERS), count + _WALKERS
             np.add.at(visits, (columns, values % _BUCKETS), 1)
-            alive = ~ended & self._sound(holds)
-            rarity = (1 / visits[columns, values % _BUCKETS]).sum(axis=1) * alive
-            luck, source = rng.random(_WALKERS), np.arange(_WALKERS)
-            if alive.any():
-                models = rng.choice(_WALKERS, _WALKERS, p=rarity / rarity.sum())
-                source = np.where(luck < _MOVED, models, source)
-            source = np.where(
-                ~alive[source] | (luck > 1 - _RESTARTED), _WALKERS + np.arange(_WALKERS), source
-            )
+            rarity = (1 / visits[columns, values % _BUCKETS]).sum(axis=1)
+            source = regrouped(rarity, ~ended & self._sound(holds), _MOVED, rng)
             chosen = rng.choice(fresh, _WALKERS)
             number, values, masks, actions = (
                 np.concatenate([own, start[chosen]])[source]

@@ -18,7 +18,7 @@ _GUESSES_AT_ONCE, _EFFORT, _EFFORT_OF_GUESS = 24, 12_000, 40
 
 
 class FailedError(Exception):
-    """Ends an attempt. Its arguments are the traces, and whether they are real runs."""
+    """Ends an attempt. Its arguments are the trace, and whether it is a real run."""
 
 
 class Search:
@@ -106,7 +106,7 @@ class Search:
         """Whether a run has broken it. One that shows the shield to be wrong ends the attempt."""
         for broken, run in self._runs.broken.items():
             if refutes(broken):
-                raise FailedError([run], True)
+                raise FailedError(run, True)
         return claim in self._runs.broken
 
     def _give_up(self, witness: Trace) -> None:
@@ -114,7 +114,7 @@ class Search:
         real = self._refuted(claim)
         trace = self._runs.broken[claim] if real else witness
         if claim.role is not Role.LEMMA:
-            raise FailedError([trace], False)
+            raise FailedError(trace, False)
         self._replace(claim, None)
         state = trace.values[-1, : self._system.fields].tolist()
         if claim.cause and not any(claim.cause in note for note in self._notes):

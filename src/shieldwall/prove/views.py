@@ -11,15 +11,15 @@ from shieldwall.game.circuit.gates import TRUE
 from shieldwall.game.circuit.words import Word
 from shieldwall.game.game import Game
 from shieldwall.limits import DEFAULT_LIMITS, Limits
-from shieldwall.logic.ending import lenient, under
+from shieldwall.logic.ending import lenient
 from shieldwall.logic.monitor import Monitor
-from shieldwall.logic.syntax import conjuncts
 from shieldwall.prove.cuts import Cut
 from shieldwall.prove.digits import Digits, digits_of
-from shieldwall.prove.formulas import keep, watch
+from shieldwall.prove.formulas import keep, monitors_of, watch
 from shieldwall.prove.induction import Proof, prove, recheck
 from shieldwall.prove.letters import letters_of, safe_memory
 from shieldwall.prove.system import Claim, Role, System, rewired
+from shieldwall.runtime.actions import joint_actions
 from shieldwall.runtime.invariant import Invariant
 from shieldwall.runtime.saved import SavedShield, well_formed
 from shieldwall.runtime.view_tables import LOST, SavedViews, ViewTable
@@ -49,23 +49,16 @@ def recheck_views(
 
 def _describe(saved: SavedShield, limits: Limits, guessing: bool, system: System) -> None:
     """The memory is each view's variant, and then the state of each monitor that has several."""
-    shield, claim, names = SavedViews.read(saved), saved.claim, system.game.label_names
-
-    def monitors(text: str) -> list[Monitor]:
-        most = limits.max_monitor_states
-        return [
-            under(saved.ending, Monitor.from_formula(part, max_states=most))
-            for part in conjuncts(text, names)
-        ]
-
+    shield, claim, game = SavedViews.read(saved), saved.claim, system.game
     with well_formed():
-        formula, ending = monitors(claim["formula"]), set(claim["ending"])
-        promised = [part for text in claim["obligations"].values() for part in monitors(text)]
+        formula = monitors_of(game, [claim["formula"]], limits, saved.ending)
+        ending = set(claim["ending"])
+        promised = monitors_of(game, claim["obligations"].values(), limits, saved.ending)
     keys = digits_of(system, shield.projection, [int(table.keys.max()) for table in shield.tables])
     parts = zip(shield.names, shield.agents, shield.tables, keys, strict=True)
     views = [_View(system, *part) for part in parts]
     watches = keep(system, formula, ending)
-    watches |= {m: watch(system, m) for m in dict.fromkeys(promised) if m not in watches}
+    watches |= {m: watch(system, m) for m in promised if m not in watches}
     for watched, (before, _) in watches.items():
         monitor = lenient(watched)  # it has the same states, and views know its labels
         if guessing and not before.fixed:
@@ -83,7 +76,7 @@ class _View:
         self._system, self._table, self._digits = system, table, digits
         c, counts = system.circuit, [system.game.action_counts[agent] for agent in agents]
         self._actions = [system.actions.words()[agent] for agent in agents]
-        self._joint = np.indices(counts).reshape(len(agents), -1).T
+        self._joint = joint_actions(counts)
         variant = system.memory(0, int(table.variants.max()))
         # Short words first: the rest of a table then tends to be intervals of the long ones.
         self._order = sorted(range(len(digits.now)), key=lambda k: len(digits.now[k].bits))

@@ -1,6 +1,6 @@
 """A game's rules as a circuit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -43,13 +43,9 @@ class GameCircuit:
         self._places: dict[str, tuple[int, int]] = {}
         self._quantity_places: dict[str, tuple[int, int]] = {}
 
-    def state(self, fields: Sequence[Word] | np.ndarray | None = None) -> "SymbolicState":
-        """Any state within the bounds, or the one with these flattened words or numbers."""
-        c, (low, high) = self.circuit, self.game.field_bounds
-        if fields is None:
-            return SymbolicState(self, Symbolic.fresh(c, low, high, np.int32))
-        given = [a if isinstance(a, Word) else words.constant(int(a)) for a in fields]
-        return SymbolicState(self, Symbolic.of(c, given, low.shape, np.int32))
+    def state(self) -> "SymbolicState":
+        """Any state within the bounds."""
+        return SymbolicState(self, Symbolic.fresh(self.circuit, *self.game.field_bounds, np.int32))
 
     def actions(self) -> Symbolic:
         """Any joint action, available or not."""
@@ -240,10 +236,6 @@ class SymbolicState:
             return self.described_start
         return tables.member(self.rules.circuit, self.fields, self.rules.listed_starts)
 
-    def decode(self, model: Model) -> Any:
-        """The game's own state, of numpy arrays."""
-        return self.rules.game.unflatten(self.vector.decode(model))
-
 
 @dataclass(frozen=True, eq=False)
 class Step:
@@ -282,4 +274,5 @@ class Step:
     def decode(self, model: Model) -> tuple[Any, np.ndarray, Any]:
         """The arguments of the game's `step`: the state, the actions and the outcome of chance."""
         chance = jax.tree.map(lambda leaf: leaf.decode(model), self.chance)
-        return self.before.decode(model), self.actions.decode(model), chance
+        state = self.before.rules.game.unflatten(self.before.vector.decode(model))
+        return state, self.actions.decode(model), chance

@@ -70,7 +70,6 @@ class Solver:
 
     Args:
         circuit: It may go on growing.
-        name: One of `SOLVERS`; by default the circuit's.
         deadline: The `time.monotonic()` past which `solve` raises `UndecidedError`.
         tick: Called now and then during a long search.
 
@@ -81,17 +80,15 @@ class Solver:
     def __init__(
         self,
         circuit: Circuit,
-        name: str | None = None,
         *,
         deadline: float = float("inf"),
         tick: Callable[[], object] = lambda: None,
     ) -> None:
-        name = name or circuit.solver
-        if name not in SOLVERS:
-            raise unknown("SAT solver", name, SOLVERS)
+        if circuit.solver not in SOLVERS:
+            raise unknown("SAT solver", circuit.solver, SOLVERS)
         self.circuit, self.deadline, self.tick = circuit, deadline, tick
         self.core: list[int] = []
-        self._solver = solvers.Solver(name=SOLVERS[name])
+        self._solver = solvers.Solver(name=SOLVERS[circuit.solver])
         self._solver.add_clause([-1])
         self._variables = {0: 1}
         # On the main thread, PySAT answers Ctrl-C by jumping out of the solver's C++.

@@ -45,14 +45,6 @@ class Symbolic:
         self.circuit, self.shape, self.dtype, self._make = c, tuple(shape), np.dtype(dtype), make
 
     @classmethod
-    def of(
-        cls, c: Circuit, values: Sequence[Word | Real], shape: Sequence[int], dtype: DTypeLike
-    ) -> "Symbolic":
-        """From words that fit the dtype, in row-major order."""
-        terms = objects(list(map(known, values)), shape)
-        return cls(c, terms.shape, dtype, lambda: terms)
-
-    @classmethod
     def fresh(cls, c: Circuit, low: ArrayLike, high: ArrayLike, dtype: DTypeLike) -> "Symbolic":
         """New unknown whole numbers, each within its bounds."""
         least, most = np.broadcast_arrays(low, high)
@@ -63,7 +55,8 @@ class Symbolic:
                 )
         unknowns = map(partial(words.fresh, c), least.ravel().tolist(), most.ravel().tolist())
         values = [reals.from_word(c, a) if np.dtype(dtype).kind == "f" else a for a in unknowns]
-        return cls.of(c, values, least.shape, dtype)
+        terms = objects(list(map(known, values)), least.shape)
+        return cls(c, terms.shape, dtype, lambda: terms)
 
     @cached_property
     def array(self) -> np.ndarray:

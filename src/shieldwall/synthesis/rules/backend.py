@@ -10,15 +10,9 @@ from shieldwall.game.circuit.game import GameCircuit
 from shieldwall.game.circuit.terms import UntranslatableError
 from shieldwall.graph.trace import Counterexample
 from shieldwall.logic.monitor import Monitor
+from shieldwall.prove.formulas import monitors_of
 from shieldwall.prove.induction import Proof, prove
-from shieldwall.prove.rules import (
-    Features,
-    UnreadableError,
-    described,
-    monitors_of,
-    names_of,
-    under_rule,
-)
+from shieldwall.prove.rules import Features, UnreadableError, described, names_of, under_rule
 from shieldwall.runtime.rule import Rule
 from shieldwall.runtime.rule_text import describe
 from shieldwall.runtime.rules import INVARIANT
@@ -99,12 +93,12 @@ def _refined(search: Search, attempt: Attempt) -> Certificate:
                 continue
             return attempt.refusal(f"{_NOT_FOUND} {error}")
         proof, answer = attempt.prove(rule, allowed_in_play=round(search.share, 4))
-        if proof.proved or not proof.faults:
+        if proof.fault is None:
             return answer
-        if proof.run and is_start(proof.faults[0]):
+        if proof.run and is_start(proof.fault):
             return attempt.refusal("No shield exists, even on the true state.", proof.run)
         last, before = answer.counterexample, search.bans
-        if not search.learn(proof.faults[0]) or search.bans == before:
+        if not search.learn(proof.fault) or search.bans == before:
             break
         if (action := search.lost) is not None:
             return attempt.refusal(_frozen(search, action, features))

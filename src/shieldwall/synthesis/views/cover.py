@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from shieldwall.game.joint_graph import EXPANDED, JointGraph
-from shieldwall.game.sampling import Facts, Sampler, draw_actions, draw_persistent
+from shieldwall.game.sampling import Facts, Sampler, draw_actions, draw_persistent, regrouped
 from shieldwall.graph.shared import graph_of
 from shieldwall.graph.trace import Counterexample, TraceStep
 from shieldwall.logic.monitor import REJECT, Monitor
@@ -25,8 +25,8 @@ from shieldwall.synthesis.explicit.product import letter_tables
 from shieldwall.synthesis.views.composition import Composition
 
 _WALKERS = 256
-# Each round, these shares of the walkers go back to a start, or join one in a rarely seen state.
-_RESTARTED, _MOVED = 1 / 256, 1 / 16
+# Each round, this share of the walkers joins one in a rarely seen state.
+_MOVED = 1 / 16
 _PAIRS_AT_ONCE = 2**18
 
 
@@ -307,13 +307,7 @@ class _Walk:
 
     def _resampled(self, walkers: _Walkers) -> _Walkers:
         visits = [audit.visits[walkers.found[:, view]] for view, audit in enumerate(self.audits)]
-        rarity = (1 / np.maximum(visits, 1)).sum(axis=0) * ~walkers.terminal
-        luck = self._rng.random(_WALKERS)
-        source = np.arange(_WALKERS)
-        if rarity.any():
-            models = self._rng.choice(_WALKERS, _WALKERS, p=rarity / rarity.sum())
-            source = np.where(luck < _MOVED, models, source)
-        restarted = walkers.terminal[source] | (luck > 1 - _RESTARTED)
-        source = np.where(restarted, _WALKERS + np.arange(_WALKERS), source)
+        rarity = (1 / np.maximum(visits, 1)).sum(axis=0)
+        source = regrouped(rarity, ~walkers.terminal, _MOVED, self._rng)
         pools = zip(walkers, self._fresh(_WALKERS), strict=True)
         return _Walkers(*(np.concatenate(pool)[source] for pool in pools))
