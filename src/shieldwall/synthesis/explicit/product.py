@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -71,6 +72,10 @@ class Product:
         rows = self.base_row if graph_row is None else graph_row
         return Payoffs(rows, graph.edge_start, graph.probability, graph.team_reward)
 
+    def row(self, node: Any, joint: Any) -> Any:
+        """The row that an available joint action takes from a node. Both may be arrays."""
+        return self.rows.row_start[node] + self.graph.choice[self.state[node], joint]
+
     def rows_taken(self, actions: np.ndarray) -> np.ndarray:
         return fixpoint.rows_taken(self.rows.row_start, self.state, self.graph.choice, actions)
 
@@ -80,7 +85,7 @@ class Product:
 
     def outcomes(self, node: int, joint: int) -> list[tuple[int, int]]:
         """The node (or `REJECTED`) and the state after each outcome of an available action."""
-        row = self.rows.row_start[node] + self.graph.choice[self.state[node], joint]
+        row = self.row(node, joint)
         nodes = self.rows.target[self.rows.edge_start[row] : self.rows.edge_start[row + 1]]
         first = self.graph.edge_start[self.base_row[row]]
         states = self.graph.successor[first : first + len(nodes)]

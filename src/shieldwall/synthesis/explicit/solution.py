@@ -22,9 +22,9 @@ from shieldwall.synthesis.explicit.product import Path, Product, build_product, 
 from shieldwall.synthesis.explicit.region import Region
 
 
-def falls_short(value: float, goal: float) -> bool:
-    """Whether one return is below another by more than the noise of float32 rewards."""
-    return value < goal - 1e-6 * (1 + abs(goal))
+def falls_short(value: float | None, goal: float | None) -> bool:
+    """Whether both returns are known, and `value` is lower by more than float32's noise."""
+    return value is not None and goal is not None and value < goal - 1e-6 * (1 + abs(goal))
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,13 +24,8 @@ def explain_own(solved: OwnSynthesis, query: Query) -> list[Explanation]:
     nodes = nodes[fitting(solved.task, solved, pomdp.node[nodes], query)]
 
     masked = np.zeros((len(nodes), len(counts), max(counts)), bool)
-    for i in range(len(counts)):
-        legal, allowed = (
-            moves[pomdp.view[nodes, i], : counts[i] * pomdp.updates[i]]
-            .reshape(len(nodes), counts[i], -1)
-            .any(axis=2)
-            for moves in (pomdp.legal, found.masks)
-        )
+    for i, views in enumerate(pomdp.view[nodes].T):
+        legal, allowed = pomdp.actions(pomdp.legal[views], i), pomdp.actions(found.masks[views], i)
         masked[:, i, : counts[i]] = legal & ~allowed
     masked &= asked
     first = int(masked.any(axis=(1, 2)).argmax())

@@ -11,7 +11,8 @@ from shieldwall.solve.reach import NEVER, distances
 from shieldwall.synthesis.certificate import Certificate
 from shieldwall.synthesis.explicit.goal import GoalRegion
 from shieldwall.synthesis.explicit.product import Product
-from shieldwall.synthesis.own.synthesis import OwnSynthesis, _Answer
+from shieldwall.synthesis.own.search import Found
+from shieldwall.synthesis.own.synthesis import OwnSynthesis
 
 _ROUNDS = 8
 _NOT_FOUND = (
@@ -57,12 +58,11 @@ class _Succeeding(OwnSynthesis):
     """Seeks the masks with the best chance of success, and reports the return that they leave."""
 
     @cached_property
-    def _answer(self) -> _Answer:
-        answer = _as(_PaidForSuccess, self)._answer
-        if (found := answer.found) is None:
-            return answer
+    def _answer(self) -> Found | Counterexample:
+        if not isinstance(found := _as(_PaidForSuccess, self)._answer, Found):
+            return found
         pomdp = replace(found.pomdp, product=self.product)
-        return _Answer(replace(found, pomdp=pomdp, best_return=pomdp.best_return(found.masks)))
+        return replace(found, pomdp=pomdp, best_return=pomdp.best_return(found.masks))
 
 
 class _PaidForSuccess(OwnSynthesis):
@@ -72,17 +72,8 @@ class _PaidForSuccess(OwnSynthesis):
         graph, won = product.graph, successes(self.task.game, product.graph).astype(np.float32)
         sizes = np.diff(graph.edge_start[graph.row_start])
         gain = won[graph.successor] - won.repeat(sizes)
-        paid = replace(
-            graph,
-            reward=np.repeat(gain[:, None], len(graph.agents), axis=1),
-            probability=_chances(graph.edge_start)
-            if graph.probability is None
-            else graph.probability,
-        )
-        return replace(product, graph=paid)
-
-
-def _chances(edge_start: np.ndarray) -> np.ndarray:
-    """Even ones, which serve as well as any to tell whether success is possible."""
-    sizes = np.diff(edge_start)
-    return 1 / sizes.repeat(sizes)
+        reward, chances = np.repeat(gain[:, None], len(graph.agents), axis=1), graph.probability
+        if chances is None:
+            # Even ones serve as well as any to tell whether success is possible.
+            chances = 1 / (outcomes := np.diff(graph.edge_start)).repeat(outcomes)
+        return replace(product, graph=replace(graph, reward=reward, probability=chances))

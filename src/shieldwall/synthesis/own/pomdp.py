@@ -81,6 +81,11 @@ class DecPomdp:
             safe[nodes, agent, own[joints]] = True
         return safe
 
+    def actions(self, moves: np.ndarray, agent: int) -> np.ndarray:
+        """From bool [views, moves] to [views, the agent's actions]."""
+        count, updates = self.product.graph.action_counts[agent], self.updates[agent]
+        return np.any(moves[:, : count * updates].reshape(-1, count, updates), axis=2)
+
     def successors(self, row: int) -> list[int]:
         first, end = self.rows.edge_start[row : row + 2]
         return list(self.rows.target[first:end].tolist())

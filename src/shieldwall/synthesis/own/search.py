@@ -34,7 +34,7 @@ class Found:
     maximal: bool
 
     def reaches(self, goal: float | None) -> bool:
-        return self.best_return is None or goal is None or not falls_short(self.best_return, goal)
+        return not falls_short(self.best_return, goal)
 
     def beats(self, other: "Found") -> bool:
         return not other.reaches(self.best_return)

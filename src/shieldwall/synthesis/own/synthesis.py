@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -41,11 +41,6 @@ EFFORT = 6_000_000
 # The kinds of memory, in the order in which they are tried: what an agent keeps track of, and how
 # many further states it has, whose meaning the search chooses.
 _MEMORIES = (("", 2), ("notes", 1), ("knowledge", 1), ("", 3), ("", 4), ("knowledge", 2))
-
-
-class _Answer(NamedTuple):
-    found: Found | None = None
-    refusal: Counterexample | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,11 +105,11 @@ class OwnSynthesis:
 
     @property
     def found(self) -> Found | None:
-        return self._answer.found
+        return self._answer if isinstance(self._answer, Found) else None
 
     @property
     def counterexample(self) -> Counterexample | None:
-        return self._answer.refusal
+        return None if isinstance(self._answer, Found) else self._answer
 
     @cached_property
     def _teams(self) -> list[tuple[int, ...]]:
@@ -123,15 +118,15 @@ class OwnSynthesis:
         return list(dict.fromkeys([*((agent,) for agent in everyone), everyone]))
 
     @cached_property
-    def _answer(self) -> _Answer:
+    def _answer(self) -> Found | Counterexample:
         if len(self.region.losing_starts):
-            return _Answer(refusal=self._lost_anyway())
+            return self._lost_anyway()
         game, pomdp = self.task.game, self.pomdp
         best, ended = search(pomdp, self.effort)
         for team in self._teams if best is None else ():
             if clash := proved_clash(pomdp, team, Budget(self.effort // 8 // len(self._teams))):
                 verdict = f"No shield from own observations exists{self._proviso()}."
-                return _Answer(refusal=confusion(game, pomdp, clash, verdict, True))
+                return confusion(game, pomdp, clash, verdict, True)
         ruled_out = 1 if ended and best is None else 0
         ceiling = pomdp.best_return(pomdp.legal)
         for (tracked, states), team in itertools.product(
@@ -151,16 +146,15 @@ class OwnSynthesis:
             if best is None and ended and not tracked and team == self._teams[-1]:
                 ruled_out = states
         if best is not None:
-            return _Answer(best)
+            return best
         verdict = "No shield from own observations was found, though one may exist"
         if ruled_out:
             most = "without memory" if ruled_out == 1 else f"with up to {ruled_out} memory states"
             verdict += f". There is none {most}{self._proviso()}."
         else:
             verdict += ": the search reached its limit of effort."
-        if (clash := likely_clash(pomdp)) is None:
-            return _Answer(refusal=Counterexample(verdict))
-        return _Answer(refusal=confusion(game, pomdp, clash, verdict, False))
+        clash = likely_clash(pomdp)
+        return confusion(game, pomdp, clash, verdict, False) if clash else Counterexample(verdict)
 
     def _with_memory(
         self, team: tuple[int, ...], tracked: str, states: int, budget: Budget

@@ -18,13 +18,10 @@ _MERGES_TRIED = 64
 def agent_table(found: Found, agent: int, sensor: Sensor, place: np.ndarray) -> AgentTable:
     """`place` gives the row of `sensor.levels` for each node of the product."""
     pomdp = found.pomdp
-    count, updates = pomdp.product.graph.action_counts[agent], pomdp.updates[agent]
+    count = pomdp.product.graph.action_counts[agent]
     nodes = pomdp.under(found.masks).base_node
     view, playing = pomdp.view[nodes, agent], pomdp.playing[nodes]
-    masks, legal = (
-        np.max(moves[:, : count * updates].reshape(-1, count, updates), axis=2)
-        for moves in (found.masks, pomdp.legal)
-    )
+    masks, legal = pomdp.actions(found.masks, agent), pomdp.actions(pomdp.legal, agent)
     masks[0, 0] = legal[0, 0] = True  # as at the end of any episode
     seen = sensor.levels[place[pomdp.node[nodes]]]
     if not _determines(numbered(seen)[playing], legal[view[playing]]):

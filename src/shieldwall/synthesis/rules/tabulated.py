@@ -16,9 +16,10 @@ from shieldwall.game.sampling import in_batches
 from shieldwall.graph.trace import Counterexample, counterexample
 from shieldwall.solve.product import REJECTED, spans
 from shieldwall.synthesis.explicit.masks import sides
+from shieldwall.synthesis.explicit.product import Path
 from shieldwall.synthesis.own.pomdp import numbered
 from shieldwall.synthesis.own.search import Found
-from shieldwall.synthesis.own.synthesis import OwnSynthesis, _Answer
+from shieldwall.synthesis.own.synthesis import OwnSynthesis
 from shieldwall.timing import compiling
 
 _BATCH, _MAX_CALLS = 1024, 5_000_000
@@ -111,7 +112,7 @@ class Tabulated(OwnSynthesis):
         return jax.jit(jax.vmap(lambda vector: game.finished(game.unflatten(vector))))
 
     @cached_property
-    def _answer(self) -> _Answer:
+    def _answer(self) -> Found | Counterexample:
         product, graph, rows = self.product, self.product.graph, self.product.rows
         masks = np.zeros((len(product), len(graph.agents), max(graph.action_counts)), bool)
         parents = np.full((len(product), 2), -1)
@@ -134,8 +135,7 @@ class Tabulated(OwnSynthesis):
                 taken &= own[:, agent][:, actions]
             source, joint = np.nonzero(taken)
             source = layer[source]
-            row = rows.row_start[source] + graph.choice[product.state[source], joint]
-            owner, edges = spans(rows.edge_start, row)
+            owner, edges = spans(rows.edge_start, product.row(source, joint))
             targets = rows.target[edges]
             for k in owner[targets == REJECTED][:1]:
                 state = dict(product.outcomes(source[k], joint[k]))[REJECTED]
@@ -143,16 +143,14 @@ class Tabulated(OwnSynthesis):
             layer, first = np.unique(targets, return_index=True)
             layer, first = layer[~reached[layer]], owner[first[~reached[layer]]]
             parents[layer] = np.column_stack([source[first], joint[first]])
-        return _Answer(self._tabulated(np.flatnonzero(reached & ~product.terminal), masks))
+        return self._tabulated(np.flatnonzero(reached & ~product.terminal), masks)
 
-    def _refusal(self, what: str, parents: np.ndarray, node: int, path: list[Any]) -> _Answer:
+    def _refusal(self, what: str, parents: np.ndarray, node: int, path: Path) -> Counterexample:
         while node >= 0:
             path.insert(0, (int(parents[node, 1]), int(self.product.state[node])))
             node = parents[node, 0]
         cause = f"At step {len(path) - 1} of a run under the masks, {what}."
-        graph, labels = self.product.graph, self.formula.labels
-        shown: Counterexample = counterexample(cause, self.task.game, graph, path, labels)
-        return _Answer(refusal=shown)
+        return counterexample(cause, self.task.game, self.product.graph, path, self.formula.labels)
 
     def _tabulated(self, nodes: np.ndarray, masks: np.ndarray) -> Found:
         """A table tells fewer observations apart than the function may, so that is checked."""

@@ -47,8 +47,7 @@ def best_play(synthesis: Synthesis, rng: np.random.Generator) -> Play:
     taste = 1 + rng.random(safe.shape[1:], np.float32)
     action = np.argmax(best * (taste + 2 * synthesis.actions.astype(np.float32)), axis=1)
     node = np.flatnonzero(safe.any(axis=1))
-    taken = rows.row_start[node] + graph.choice[product.state[node], action[node]]
-    owner, edge = spans(rows.edge_start, taken)
+    owner, edge = spans(rows.edge_start, product.row(node, action[node]))
     share = 1 / np.bincount(owner)[owner]
     now = np.bincount(product.starts, graph.start_weights, len(product))
     visits = np.zeros(len(product))

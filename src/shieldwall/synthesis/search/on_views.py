@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from shieldwall.errors import InputError, LimitError, NoShieldError
+from shieldwall.errors import LimitError, NoShieldError
 from shieldwall.spec.profile import Profile
 from shieldwall.spec.spec import Spec
 from shieldwall.synthesis.search import guidance
@@ -26,10 +26,7 @@ class ViewSearch:
     """Starts from the conjuncts that some alphabet covers, and adds clauses where a view fails."""
 
     def __init__(self, spec: Spec, budget: float, rng: np.random.Generator) -> None:
-        if spec.request.boxes != "largest":
-            raise InputError("--boxes best needs the returns of the whole graph, which views lack.")
-        self.spec, self.rng = spec, rng
-        self.source = ViewSource(spec.task, "contract", spec.request.limits)
+        self.spec, self.rng, self.source = spec, rng, ViewSource(spec, "contract")
         *fewer, self.plain = plain_profiles(self.source, spec.formula)
         self.seen: dict[Promises, Composition] = {}
         for profile in fewer:

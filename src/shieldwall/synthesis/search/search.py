@@ -134,7 +134,7 @@ class _Search:
         return self.candidates[clauses]
 
     def optimal(self, candidate: Candidate) -> bool:
-        return candidate.certified and not _below(candidate.best_return, self.ceiling)
+        return candidate.certified and not falls_short(candidate.best_return, self.ceiling)
 
     def run(self, top: int) -> None:
         self.spend()
@@ -201,7 +201,7 @@ class _Search:
         """Drop every clause that the return can do without, longest first."""
         for clause in sorted(candidate.clauses, key=lambda clause: (-clause.size, clause)):
             smaller = self.judge(candidate.clauses - {clause})
-            if smaller.certified and not _below(smaller.best_return, candidate.best_return):
+            if smaller.certified and not falls_short(smaller.best_return, candidate.best_return):
                 return self.shrink(smaller)
         return candidate
 
@@ -219,14 +219,10 @@ class _Search:
         return ranked[:top] if self.ceiling is not None else sorted(_varied(ranked, top), key=_rank)
 
 
-def _below(value: float | None, goal: float | None) -> bool:
-    return value is not None and goal is not None and falls_short(value, goal)
-
-
 def _compare(a: Candidate, b: Candidate, criteria: int = 3) -> int:
     """Negative if `a` ranks first, by this many of: return, permissiveness and brevity."""
     gaps = (
-        _below(a.best_return, b.best_return) - _below(b.best_return, a.best_return),
+        falls_short(a.best_return, b.best_return) - falls_short(b.best_return, a.best_return),
         int(np.sign(b.permissiveness - a.permissiveness)),
         a.length - b.length,
     )

@@ -42,24 +42,24 @@ class Finder:
 
     def views(self, conjuncts: Iterable[str]) -> list[View]:
         """Views to be derived, among which each conjunct fits one."""
-        served: dict[_Seed, list[str]] = {}
+        served: dict[_Seed, None] = {}
         for part in conjuncts:
             if part not in self._seeds:
                 self._seeds[part] = self._seeds_of(part)
             for seed in self._seeds[part]:
                 if seed not in self._grown:
                     self._grown[seed] = self._first_fields(seed)
-                served.setdefault(_Seed(self._grown[seed], seed.share), []).append(part)
+                served[_Seed(self._grown[seed], seed.share)] = None
         if len(served) > MAX_VIEWS:
             raise LimitError(f"It would take {len(served):,} views; the limit is {MAX_VIEWS:,}.")
         wholes = [seed.fields for seed in served if seed.share is None]
         return [
-            self._view(seed, parts)
-            for seed, parts in served.items()
+            self._view(seed)
+            for seed in served
             if seed.share or not any(seed.fields < other for other in wholes)
         ]
 
-    def _view(self, seed: _Seed, conjuncts: Sequence[str]) -> View:
+    def _view(self, seed: _Seed) -> View:
         if seed not in self._views:
             fields = sorted(seed.fields)
             name = ",".join(self._names[field] for field in fields)

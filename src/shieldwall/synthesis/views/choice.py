@@ -19,11 +19,9 @@ _REFINEMENTS = 12
 
 def compose(spec: Spec) -> Composition:
     """The profile asked for; else the first that certifies; else the first that fits the views."""
-    if spec.request.boxes != "largest":
-        raise InputError("--boxes best needs the returns of the whole graph, which views lack.")
+    source = ViewSource(spec, spec.request.shield)
     with compiling():
         _ = spec.task.game.label_names
-    source = ViewSource(spec.task, spec.request.shield, spec.request.limits)
     if spec.request.profiles:
         return team_of(source, spec.formula, spec.profile)
     refused, errors = [], []

@@ -100,9 +100,7 @@ class ViewSynthesis(Synthesis):
         number = np.full(len(product), LOST, np.int32)
         number[nodes] = np.arange(len(nodes))
         node, joint = np.nonzero(self.actions[nodes])
-        row = product.rows.row_start[nodes[node]]
-        row = row + self.graph.choice[product.state[nodes[node]], joint]
-        edge_start = product.rows.edge_start
+        row, edge_start = product.row(nodes[node], joint), product.rows.edge_start
         shape = len(nodes), self.actions.shape[1], int(np.diff(edge_start)[row].max(initial=1))
         if np.prod(shape) > self.limits.max_edges:
             raise LimitError(

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from shieldwall.limits import Limits
+from shieldwall.errors import InputError
 from shieldwall.spec.profile import Profile
-from shieldwall.spec.task import Task
+from shieldwall.spec.spec import Spec
 from shieldwall.spec.view import View, can_derive, split, views_of
 from shieldwall.synthesis.views.automatic import Finder, finer
 from shieldwall.synthesis.views.derived import DerivedView, Deriver
@@ -20,7 +20,10 @@ class ViewSource:
         sharing: Whether a conjunct may be kept by any views, and not only by its promiser's.
     """
 
-    def __init__(self, task: Task, kind: str, limits: Limits) -> None:
+    def __init__(self, spec: Spec, kind: str) -> None:
+        if spec.request.boxes != "largest":
+            raise InputError("--boxes best needs the returns of the whole graph, which views lack.")
+        task, limits = spec.task, spec.request.limits
         self.task, self.kind, self.limits = task, kind, limits
         self.automatic = task.views is None and can_derive(task.game)
         self.sharing = self.automatic and kind == "contract"
