@@ -8,9 +8,7 @@ from pettingzoo import ParallelEnv
 from shieldwall.envs.budget_env import BudgetEnv
 from shieldwall.errors import InputError, require_whole
 from shieldwall.infer.black_box import BlackBox, require_policies
-from shieldwall.infer.learned_opponent import (
-    LearnedOpponent,
-)
+from shieldwall.infer.learned_opponent import LearnedOpponent
 from shieldwall.infer.logged_play import opponent_from_play
 from shieldwall.infer.opponent_model import WORST_CASE_NAME
 from shieldwall.infer.rollouts import Rollouts

@@ -15,7 +15,7 @@ from shieldwall.prove.rules import Features, UnreadableError, described, names_o
 from shieldwall.runtime.invariant import Invariant
 from shieldwall.runtime.rule import COMPARE
 from shieldwall.runtime.rule_text import describe
-from shieldwall.runtime.rules import INVARIANT, RuleLayout
+from shieldwall.runtime.rules import RuleLayout
 from shieldwall.runtime.saved import SavedShield, well_formed
 from shieldwall.spec.task import Task
 from shieldwall.spec.view import can_derive
@@ -29,7 +29,7 @@ def check_rules(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS)
         layout.rule, monitors_of(game, _texts(claim), limits, saved.ending), layout.needs_legal
     )
     with well_formed():
-        invariant = Invariant.from_arrays(saved.arrays, INVARIANT)
+        invariant = Invariant.from_arrays(saved.arrays)
     try:
         _invariant_of(recheck(game, system, invariant, limits=limits))
     except UnreadableError as error:
@@ -67,7 +67,7 @@ def moved(task: Task, saved: SavedShield, limits: Limits = DEFAULT_LIMITS) -> Sa
         raise RefutedError(str(error)) from None
     claim |= {"task": task.name, "parameters": task.stored_parameters(), "basis": "proved"}
     claim |= {"agents": list(game.agents), "action_counts": counts}
-    arrays = rule.to_arrays() | invariant.to_arrays(INVARIANT)
+    arrays = rule.to_arrays() | invariant.to_arrays()
     return SavedShield(claim | described(game, rule, needs_legal), arrays)
 
 

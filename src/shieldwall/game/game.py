@@ -23,6 +23,7 @@ from shieldwall.game.quantities import compare, measured, require_narrow_constan
 from shieldwall.limits import MAX_ACTIONS
 from shieldwall.logic.comparison import Comparison, covers, require_apart, require_comparison
 from shieldwall.logic.ending import ENDED
+from shieldwall.runtime.actions import place_of
 
 State = TypeVar("State")
 
@@ -346,10 +347,7 @@ class Game(ABC, Generic[State]):
 
     def agent_index(self, agent: str) -> int:
         """An integer id may be given as text, as it is in files and on the command line."""
-        names = list(map(str, self.agents))
-        if str(agent) not in names:
-            raise unknown("agent", agent, names)
-        return names.index(str(agent))
+        return place_of(agent, self.agents)
 
     def agent_named(self, agent: str) -> str:
         return self.agents[self.agent_index(agent)]

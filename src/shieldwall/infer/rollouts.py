@@ -1,6 +1,5 @@
 """Learning a graph by playing a black box."""
 
-import functools
 import math
 from array import array
 from collections import Counter
@@ -15,6 +14,7 @@ from shieldwall.infer.confidence import miss_chance, unseen_mass
 from shieldwall.infer.intervals import Tally, open_graph, supported_graph
 from shieldwall.infer.stationarity import timed_step
 from shieldwall.limits import Limits
+from shieldwall.runtime.actions import combinations
 from shieldwall.spec.observed import NO_NODE, Key, Moment, Nodes, ObservedGraph, SeenNodes
 
 # The share of the chance to be wrong that goes to the bound on unseen start states.
@@ -172,7 +172,7 @@ class Rollouts:
             np.array(next(given, [1] * count), bool) if playing else np.arange(count) == 0
             for playing, count in zip(plays, box.action_counts, strict=True)
         ]
-        return np.ravel(functools.reduce(np.logical_and.outer, own)) & any(plays)
+        return combinations(own, box.action_counts).ravel() & any(plays)
 
 
 def _refuse_hidden_clock(nodes: Nodes, steps: np.ndarray) -> None:

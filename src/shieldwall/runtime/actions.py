@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from operator import index
 from typing import Any
 
@@ -53,10 +53,18 @@ def own_masks(joint_masks: np.ndarray, counts: Vector) -> np.ndarray:
     return own
 
 
-def combinations(masks: np.ndarray, counts: Vector) -> np.ndarray:
+def combinations(masks: Iterable[np.ndarray], counts: Vector) -> np.ndarray:
     """bool, with an axis for each agent: the joint actions within masks [agents, actions]."""
     own = [mask[:count] for mask, count in zip(masks, counts, strict=True)]
     return np.array(functools.reduce(np.logical_and.outer, own), bool)
+
+
+def place_of(agent: object, agents: Sequence[object]) -> int:
+    """An integer id may be given as text, as it is in files and on the command line."""
+    names = list(map(str, agents))
+    if str(agent) not in names:
+        raise unknown("agent", agent, names)
+    return names.index(str(agent))
 
 
 def require_seed(seed: Any) -> None:

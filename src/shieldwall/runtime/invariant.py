@@ -7,6 +7,9 @@ import numpy as np
 
 from shieldwall.runtime.netlist import Netlist
 
+# The prefix of its arrays. They are about the true state, and so are in no agent's part.
+INVARIANT = "invariant_"
+
 
 class Invariant(NamedTuple):
     """Bounds and lemmas over variables: a state's fields, then the memory of shield and monitors.
@@ -20,12 +23,12 @@ class Invariant(NamedTuple):
     high: np.ndarray
     lemmas: Netlist
 
-    def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
+    def to_arrays(self, prefix: str = INVARIANT) -> dict[str, np.ndarray]:
         bounds = {prefix + "low": self.low, prefix + "high": self.high}
         return bounds | self.lemmas.to_arrays(prefix)
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str) -> "Invariant":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str = INVARIANT) -> "Invariant":
         low, high = arrays[prefix + "low"], arrays[prefix + "high"]
         lemmas = Netlist.from_arrays(arrays, prefix)
         if (

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shieldwall.errors import unknown
+from shieldwall.runtime.actions import place_of
 from shieldwall.runtime.lookup import bucket_of
 from shieldwall.runtime.saved import SavedShield, well_formed
 from shieldwall.runtime.table import require_integers
@@ -185,11 +185,7 @@ class SavedObservations:
 
     def only(self, agents: Sequence[str]) -> "SavedObservations":
         """The parts of these agents, in this order, with nothing of the others."""
-        names = list(map(str, self.agents))
-        for agent in agents:
-            if str(agent) not in names:
-                raise unknown("agent", agent, names)
-        places = [names.index(str(agent)) for agent in agents]
+        places = [place_of(agent, self.agents) for agent in agents]
         return replace(
             self,
             agents=tuple(self.agents[place] for place in places),

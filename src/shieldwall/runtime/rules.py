@@ -7,15 +7,13 @@ import numpy as np
 
 from shieldwall.runtime.arrays import Arrays
 from shieldwall.runtime.form import claim_misfit
-from shieldwall.runtime.invariant import Invariant
+from shieldwall.runtime.invariant import INVARIANT, Invariant
 from shieldwall.runtime.layout import Layout, Reading
 from shieldwall.runtime.resumption import Resumption
 from shieldwall.runtime.rule import Rule
 from shieldwall.runtime.rule_text import Names, describe
 from shieldwall.runtime.saved import SavedShield, well_formed
 
-# The prefix of the arrays that are about the true state, and so are in no agent's part.
-INVARIANT = "invariant_"
 _FINE, _STRANGE, _DISOBEYED, _STUCK, _OUTSIDE = range(5)
 _FAULTS = {
     _STRANGE: "{} sees a value that the proof did not cover",
@@ -57,7 +55,7 @@ class RuleLayout(Layout):
                 raise ValueError("its rule reads the legal actions, and it claims not to")
             resumption = None
             if len(arrays) < len(saved.arrays):
-                resumption = Resumption.of(Invariant.from_arrays(saved.arrays, INVARIANT))
+                resumption = Resumption.of(Invariant.from_arrays(saved.arrays))
             return cls(
                 action_counts=counts,
                 widths=(range(width, width + 1),) * len(counts),
@@ -75,7 +73,7 @@ class RuleLayout(Layout):
             return f"its name, {claim['name']!r}, or what it sees is not that of its layout"
         # One agent's part has no invariant.
         if proof := {name for name in arrays if name.startswith(INVARIANT)}:
-            known = Invariant.from_arrays(arrays, INVARIANT).to_arrays(INVARIANT)
+            known = Invariant.from_arrays(arrays).to_arrays()
             for name in sorted(proof - known.keys()):
                 return f"it holds the array {name!r}, which does not belong"
         form = {"sees": str, "observation_size": int, "needs_legal": object, "rule": [str]}

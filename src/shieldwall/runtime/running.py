@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from shieldwall.errors import InputError, ShieldError, unknown
+from shieldwall.errors import InputError, ShieldError
 from shieldwall.runtime.actions import (
     ActionReader,
     Vector,
     existing_actions,
     own_masks,
+    place_of,
     require_seed,
 )
 from shieldwall.runtime.draws import Draws
@@ -221,11 +222,9 @@ class RunningShield:
 
     def for_agent(self, name: str) -> AgentShield:
         """That agent's part alone, of a shield that was certified with `sees="own"`."""
-        names = list(map(str, self.agents))
-        if str(name) not in names:
-            raise unknown("agent", name, names)
+        place = place_of(name, self.agents)
         with well_formed():
-            return AgentShield(layout_of(self._saved).part(self._saved, names.index(str(name))))
+            return AgentShield(layout_of(self._saved).part(self._saved, place))
 
     def reset(self, state: Any, legal: Any = None) -> None:
         """Begin an episode. Raises `ShieldError` if the shield does not cover `state`."""

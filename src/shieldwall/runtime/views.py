@@ -7,7 +7,7 @@ import numpy as np
 
 from shieldwall.runtime.arrays import Arrays
 from shieldwall.runtime.form import AGENTS, array_misfit, claim_misfit
-from shieldwall.runtime.invariant import Invariant
+from shieldwall.runtime.invariant import INVARIANT, Invariant
 from shieldwall.runtime.layout import Layout, Reading
 from shieldwall.runtime.netlist import Netlist
 from shieldwall.runtime.resumption import Resumption
@@ -16,7 +16,6 @@ from shieldwall.runtime.view_tables import LOST, SavedViews, ViewTable
 
 # Every view's node once they have left an agent no action, or outside a proved shield's invariant.
 _STUCK, _OUTSIDE = -2, -3
-_INVARIANT = "invariant_"
 _CLAIM = {
     "views": [{"name": str, "agents": AGENTS, "table": int}],
     "order": [str],
@@ -27,16 +26,16 @@ _CLAIM = {
 
 def with_invariant(saved: SavedShield, invariant: Invariant) -> SavedShield:
     """The shield, once it is proved."""
-    arrays = {**saved.arrays, **invariant.to_arrays(_INVARIANT)}
+    arrays = {**saved.arrays, **invariant.to_arrays()}
     return replace(saved, claim={**saved.claim, "basis": "proved"}, arrays=arrays)
 
 
 def invariant_of(saved: SavedShield) -> Invariant | None:
     """A shield has one just if it claims to be proved."""
-    if saved.claim["basis"] != "proved" or _INVARIANT + "low" not in saved.arrays:
+    if saved.claim["basis"] != "proved" or INVARIANT + "low" not in saved.arrays:
         return None
     with well_formed():
-        return Invariant.from_arrays(saved.arrays, _INVARIANT)
+        return Invariant.from_arrays(saved.arrays)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -73,7 +72,7 @@ class ViewLayout(Layout):
         views, parts = saved.claim["views"], fields(ViewTable)
         names = [f"view_{view['table']}_{part.name}" for view in views for part in parts]
         if saved.claim["basis"] == "proved":
-            names += [_INVARIANT + name for name in ("low", "high", *Netlist._fields)]
+            names += [INVARIANT + name for name in ("low", "high", *Netlist._fields)]
         return array_misfit(saved, names, named=False)
 
     @property

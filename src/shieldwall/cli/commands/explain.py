@@ -3,13 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
-from shieldwall.cli.arguments import (
-    Json,
-    Settings,
-    TaskName,
-    open_task,
-    request_flags,
-)
+from shieldwall.cli.arguments import Json, Settings, TaskName, open_task, request_flags
 from shieldwall.cli.output import print_json
 from shieldwall.errors import InputError
 from shieldwall.spec.request import Request

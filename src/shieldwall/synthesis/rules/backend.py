@@ -15,7 +15,6 @@ from shieldwall.prove.induction import Proof, prove
 from shieldwall.prove.rules import Features, UnreadableError, described, names_of, under_rule
 from shieldwall.runtime.rule import Rule
 from shieldwall.runtime.rule_text import describe
-from shieldwall.runtime.rules import INVARIANT
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.spec.spec import Spec
 from shieldwall.synthesis.certificate import Certificate, claim_about
@@ -50,7 +49,7 @@ class Attempt:
             why = proof.run or proof.witness or Counterexample(f"Not proved. {proof.reason}")
             return proof, Certificate(**self.claim, warnings=proof.notes, counterexample=why)
         claim = claim_about(task, **self.claim | described(task.game, rule, needs_legal))
-        saved = SavedShield(claim, rule.to_arrays() | proof.invariant.to_arrays(INVARIANT))
+        saved = SavedShield(claim, rule.to_arrays() | proof.invariant.to_arrays())
         details |= {key: claim[key] for key in ("needs_legal", "rule")}
         return proof, Certificate(
             **self.claim, warnings=proof.notes, details=details, _shield=saved

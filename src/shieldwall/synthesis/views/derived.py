@@ -16,7 +16,6 @@ from shieldwall.game.circuit.gates import FALSE, TRUE
 from shieldwall.game.circuit.sat import Solver
 from shieldwall.game.circuit.words import Word
 from shieldwall.game.joint_graph import EXPANDED, FRONTIER, TERMINAL, JointGraph, joint_actions
-from shieldwall.game.sampling import start_states
 from shieldwall.limits import Limits
 from shieldwall.logic.monitor import Monitor
 from shieldwall.progress import progress
@@ -90,16 +89,11 @@ class Deriver:
     def unknowns(self) -> Unknowns:
         return Unknowns(self.task.game)
 
-    @cached_property
-    def _listed_starts(self) -> np.ndarray | None:
-        described = self.unknowns.state.apply(self.task.game.possible_start) is not None
-        return None if described else start_states(self.task.game)
-
     def _starts(self, projected: Sequence[Word]) -> np.ndarray:
         """Start states, with at least one for each projection that they can have."""
-        if self._listed_starts is not None:
-            return self._listed_starts
         c, state, found = self.unknowns.circuit, self.unknowns.state, []
+        if state.described_start is None:
+            return self.unknowns.rules.listed_starts
         solver = Solver(c)
         while (model := solver.solve([state.start], CONFLICTS)) is not None:
             found.append(state.vector.decode(model))
