@@ -146,6 +146,7 @@ class BudgetLayout(Layout):
             # A learner that bootstrapped at the time limit would value leftover budget, and hoard.
             timed=budgets.horizon is not None,
             continuous=True,
+            resumes=budgets.fallback is None,
             projects=budgets.mode == "projection",
             states=Lookup.of(budgets.states),
             tables=tables,
@@ -162,10 +163,6 @@ class BudgetLayout(Layout):
     @classmethod
     def misfit(cls, saved: SavedShield) -> str | None:
         return budget_misfit(saved)
-
-    @property
-    def resumes(self) -> bool:
-        return self.fallback is None
 
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Memory:
         one = xp.scalars

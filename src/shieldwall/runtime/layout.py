@@ -56,6 +56,7 @@ class Layout(ABC):
         continuous: Whether its memory holds real numbers, which no graph can list.
         projects: Whether `act` may replace even an allowed action.
         tabular: Whether it has few memories, and `advance` reads nothing but the state.
+        resumes: Whether `resume` fails wherever it guarantees nothing. Else it covers only starts.
         profiles: The names that `start` chooses among, if there is a choice.
         widths: Only if each agent's mask follows from that agent's own input: for each, the
             lengths that its observation may have. Zeros pad it to the greatest. See `part`.
@@ -75,6 +76,7 @@ class Layout(ABC):
     continuous: bool = False
     projects: bool = False
     tabular: bool = False
+    resumes: bool = False
     profiles: tuple[str, ...] = ()
     widths: tuple[range, ...] = ()
     needs_legal: bool = True
@@ -115,11 +117,6 @@ class Layout(ABC):
     def resume(self, reading: Reading, profile: Any, xp: Arrays) -> Any:
         """`start`, for a state that need not be one of the game's start states."""
         return self.start(reading, profile, xp)
-
-    @property
-    def resumes(self) -> bool:
-        """Whether `resume` fails wherever it guarantees nothing. Else only starts are covered."""
-        return False
 
     @abstractmethod
     def allowed(self, memory: Any, reading: Reading, xp: Arrays) -> Any:
@@ -185,14 +182,11 @@ class Unshielded(Layout):
     """Allows whatever the rules do."""
 
     certain: bool = False
+    resumes: bool = True
 
     @classmethod
     def read(cls, saved: SavedShield) -> Self:
         return cls(action_counts=tuple(saved.claim["action_counts"]))
-
-    @property
-    def resumes(self) -> bool:
-        return True
 
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Any:
         return ()

@@ -62,6 +62,7 @@ class RuleLayout(Layout):
                 needs_legal=needs_legal,
                 agents=tuple(map(str, claim["agents"])),
                 rule=rule,
+                resumes=resumption is not None,
                 resumption=resumption,
             )
 
@@ -92,10 +93,6 @@ class RuleLayout(Layout):
         if "obligations" in claim:
             claim["obligations"] = {str(name): list(claim["obligations"].values())[agent]}
         return SavedShield(claim, arrays)
-
-    @property
-    def resumes(self) -> bool:
-        return self.resumption is not None
 
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Memory:
         return self._entered(np.zeros(len(self.agents), np.int32), reading, xp)

@@ -105,6 +105,7 @@ class TableLayout(Layout):
             fields=states.shape[1],
             central=central,
             tabular=True,
+            resumes=True,
             profiles=profiles,
             feature_count=(len(profiles) + max(sizes)) * observed,
             states=Lookup.of(states),
@@ -137,10 +138,6 @@ class TableLayout(Layout):
             masks=grown(self.masks, _ROWS, 0, 0),
             joint_masks=None if joint is None else grown(joint, _ROWS, 0),
         )
-
-    @property
-    def resumes(self) -> bool:
-        return True
 
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Memory:
         profile = xp.scalars.int32(profile)

@@ -62,6 +62,7 @@ class ViewLayout(Layout):
             action_counts=views.action_counts,
             fields=views.projection.fields,
             views=views,
+            resumes=resumption is not None,
             resumption=resumption,
         )
 
@@ -74,10 +75,6 @@ class ViewLayout(Layout):
         if saved.claim["basis"] == "proved":
             names += [INVARIANT + name for name in ("low", "high", *Netlist._fields)]
         return array_misfit(saved, names, named=False)
-
-    @property
-    def resumes(self) -> bool:
-        return self.resumption is not None
 
     def start(self, reading: Reading, profile: Any, xp: Arrays) -> Any:
         nodes = self.views.start(xp.asarray(reading.state, np.int32), xp)
