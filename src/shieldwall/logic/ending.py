@@ -70,8 +70,15 @@ def _strict(monitor: Monitor) -> Monitor:
         (t, number.get(a, a), number.get(b, b)) for t, a, b in map(diagram.nodes.__getitem__, used)
     ]
     arrays = diagram_of(Automaton([number.get(root, root) for root in roots], rows))
-    heading = monitor.formula, (*monitor.labels, ENDED), monitor.states, monitor.initial
-    return _Strict(*heading, *arrays, comparisons=monitor.comparisons, lenient=monitor)
+    return _Strict(
+        monitor.formula,
+        (*monitor.labels, ENDED),
+        monitor.states,
+        monitor.initial,
+        *arrays,
+        comparisons=monitor.comparisons,
+        lenient=monitor,
+    )
 
 
 class _Diagram:
