@@ -8,7 +8,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -83,12 +83,12 @@ def forget_copies(among: Iterable[Any] | None = None) -> bool:
 
     It copies each array once, in the 32-bit or 64-bit mode of that moment, and uses the copy while
     any trace holds it, even if the array is edited. `jax.clear_caches` does not help, so the cache
-    is told that these constants of a trace are gone, or else all: finding them takes some 10 ms.
+    is told that these constants of a trace are gone, or else all.
     """
     if (found := _copy_cache()) is None:
         return False
-    evict, kind = found
-    near = gc.get_referrers(evict) if among is None else chain(*map(weakref.getweakrefs, among))
+    evict, kind, every_entry = found
+    near = every_entry() if among is None else chain(*map(weakref.getweakrefs, among))
     theirs = (each for each in near if type(each) is weakref.ref and each.__callback__ is evict)
     entries = {id(entry): entry for entry in theirs if type(entry()) is kind}
     for entry in entries.values():
@@ -97,16 +97,26 @@ def forget_copies(among: Iterable[Any] | None = None) -> bool:
 
 
 @cache
-def _copy_cache() -> tuple[Callable[[Any], Any], type] | None:
-    """The callback of its weak references and the type of a copy, if this version has the cache."""
-    probe = np.zeros(2, np.int64)
-    traced = jax.make_jaxpr(lambda: jax.numpy.asarray(probe))()
-    shared = [entry.__callback__ for entry in weakref.getweakrefs(probe)]
-    for kept in traced.consts:
-        for entry in weakref.getweakrefs(kept):
-            if entry.__callback__ is not None and entry.__callback__ in shared:
-                return entry.__callback__, type(kept)
-    return None
+def _copy_cache() -> tuple[Callable[[Any], Any], type, Callable[[], list[Any]]] | None:
+    """The callback of its weak references, the type of a copy and a way to list the references,
+    if this version has the cache."""
+    probes = np.zeros(2, np.int64), np.ones(2, np.int64)
+    traced = jax.make_jaxpr(lambda: list(map(jax.numpy.asarray, probes)))()
+    shared = [entry.__callback__ for entry in weakref.getweakrefs(probes[0])]
+    entries = [
+        entry
+        for kept in traced.consts
+        for entry in weakref.getweakrefs(kept)
+        if entry.__callback__ is not None and entry.__callback__ in shared
+    ]
+    if not entries:
+        return None
+    evict, kind = entries[0].__callback__, type(entries[0]())
+    # Searching the whole heap takes tens of milliseconds, so the cache is asked if it shows them.
+    for holder in gc.get_referrers(evict):
+        if set(map(id, entries)) <= set(map(id, gc.get_referents(holder))):
+            return evict, kind, partial(gc.get_referents, holder)
+    return evict, kind, partial(gc.get_referrers, evict)
 
 
 def generator() -> str:
