@@ -23,6 +23,7 @@ _WORK_PER_ENTRY, _SPARE_WORK = 16, 2**20
 # SuperLU cannot be interrupted, so what could take many seconds or gigabytes is not started.
 _MAX_OPERATIONS, _MAX_BAND = 2e10, 5e7
 _OPERATIONS_PER_WORK = 16
+_MINIMUM_DEGREE = {"permc_spec": "MMD_AT_PLUS_A", "options": {"SymmetricMode": True}}
 
 decimals: Callable[[np.ndarray], np.ndarray] = np.frompyfunc(Decimal.from_float, 1, 1)
 
@@ -114,8 +115,10 @@ class Factors:
         if operations > _MAX_OPERATIONS or width.sum() > _MAX_BAND or self.work > allowance:
             return
         matrix = diags_array(self.total[self.core] + moves.sum(axis=1)) - moves
+        # Minimum degree halves the fill-in, but takes quadratic time over a hub.
+        order = _MINIMUM_DEGREE if len(ordinary) == nodes else {}
         try:
-            self.solve_core = splu(matrix.tocsc(), diag_pivot_thresh=0.0).solve
+            self.solve_core = splu(matrix.tocsc(), diag_pivot_thresh=0.0, **order).solve
         except RuntimeError:  # singular as far as floats can tell
             return
         self.total[self.core] = 1.0

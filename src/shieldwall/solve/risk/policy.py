@@ -20,7 +20,7 @@ from shieldwall.solve.risk.problem import EPSILON, Floats
 from shieldwall.solve.risk.quotient import FLOOR, LOWER, UPPER, Quotient
 from shieldwall.timing import now
 
-_USUAL_ITERATIONS, _PASSES_PER_ITERATION, _MAX_REFINEMENTS = 8, 4, 16
+_USUAL_ITERATIONS, _FEWEST_PASSES, _MOST_PASSES, _MAX_REFINEMENTS = 8, 4, 32, 16
 # Work is counted in entries read by a sweep: for a step of elimination, and for all the rest.
 _STEP_WORK, _SWEEPS_PER_ITERATION = 4, 8
 # With the fewest digits, factors in floats are still good enough to refine the values with.
@@ -145,9 +145,12 @@ class PolicyIteration:
             values = self._evaluate(old, self.sense)
             if self.allowance < 0 or now() > self.deadline:
                 break
-            # Sweeps between the solves carry a gain much further than one step.
+            # Sweeps between the solves carry a gain much further than one step. The dearer a
+            # solve is, the more of them pay.
+            assert self.factors is not None
+            passes = int(cost * self.factors.work / (_MOST_PASSES * len(rows[1])))
             policy, ahead = policy.copy(), values.copy()
-            for turn in range(_PASSES_PER_ITERATION):
+            for turn in range(min(max(passes, _FEWEST_PASSES), _MOST_PASSES)):
                 self._drift(ahead, policy, self.sense, _SWITCH, backwards=turn % 2 == 0)
                 if np.array_equal(policy, self.policy):
                     break
