@@ -29,6 +29,7 @@ State = TypeVar("State")
 
 # A start that is rarer than this is too fine for a draw in float32.
 _RARE_START = 2.0**-16
+_DERIVED = "_x64", "field_bounds", "_bool_fields", "label_names", "quantity_names", "_can_end"
 
 # A key is one label with a scalar, or a family of labels with an array of as many entries.
 Labels = dict[str | tuple[str, ...], Array]
@@ -192,7 +193,7 @@ class Game(ABC, Generic[State]):
 
     def forget_derived(self) -> None:
         """Drop all that was derived from the rules."""
-        for name in ("_x64", "field_bounds", "_bool_fields", "label_names", "quantity_names"):
+        for name in _DERIVED:
             vars(self).pop(name, None)
 
     def check_declarations(self) -> None:

@@ -23,7 +23,11 @@ def declares(game: Game[Any], rule: str) -> bool:
         graph, _, success = game.listing()
         ends = graph.kind == TERMINAL
         return bool((ends if rule == "terminal" else success != ends).any())
-    return game.overrides_rule(rule) and (rule == "success" or _can_end(game))
+    if rule == "success" or not game.overrides_rule(rule):
+        return game.overrides_rule(rule)
+    if "_can_end" not in vars(game):  # tracing takes longer than a further certificate
+        vars(game)["_can_end"] = _can_end(game)
+    return bool(vars(game)["_can_end"])
 
 
 def _can_end(game: Game[Any]) -> bool:

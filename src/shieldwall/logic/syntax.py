@@ -156,7 +156,8 @@ def conjuncts(
     return tuple(dict.fromkeys(map(str, parse(text, labels, quantities).fold(split))))
 
 
-def about_first_step(text: str, labels: Collection[str]) -> list[str]:
+@lru_cache(maxsize=4096)
+def about_first_step(text: str, labels: tuple[str, ...]) -> tuple[str, ...]:
     """The conjuncts that have no temporal operator, and so say nothing of later steps."""
     plain = Op.LABEL, Op.TRUE, Op.FALSE, Op.NOT, Op.AND, Op.OR, Op.XOR, Op.IMPLIES, Op.IFF
 
@@ -165,7 +166,7 @@ def about_first_step(text: str, labels: Collection[str]) -> list[str]:
 
     whole = parse(text, labels)
     parts = whole.operands if whole.op is Op.AND else (whole,)
-    return [str(part) for part in parts if part.op is not Op.TRUE and part.fold(timeless)]
+    return tuple(str(part) for part in parts if part.op is not Op.TRUE and part.fold(timeless))
 
 
 def check_arguments(text: object, labels: object, quantities: object) -> None:
