@@ -27,6 +27,8 @@ PATIENCE, PATIENCE_IF_KEPT = 0.6, 0.02
 # Once one kernel was worth compiling the game is not small, and the others have so many in all. A
 # single certificate fits, and a process that goes on soon runs at full speed.
 PATIENCE_OF_THE_REST = 1.25
+# Even then, one that has used less than this share of its own is not worth compiling.
+_LEAST_SHARE = 0.1
 # A call with more array entries is never begun as Python.
 MOST_INTERPRETED = 2**22
 
@@ -69,7 +71,8 @@ class Kernel:
     def _seconds_left(self) -> float:
         if self._kept:
             return 0.0 if _numba_is_loaded() else PATIENCE_IF_KEPT - self._spent
-        return min(PATIENCE - self._spent, PATIENCE_OF_THE_REST - Kernel._spent_by_the_rest)
+        shared = PATIENCE_OF_THE_REST - Kernel._spent_by_the_rest
+        return min(PATIENCE - self._spent, max(shared, _LEAST_SHARE * PATIENCE - self._spent))
 
     @cached_property
     def _kept(self) -> bool:

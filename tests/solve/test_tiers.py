@@ -94,13 +94,15 @@ def test_a_slow_kernel_begins_again_compiled_and_is_then_kept(counting, monkeypa
     assert again(tally, 1) == 10**9 + 11 and again.compiled.stats.cache_hits
 
 
-def test_after_one_compilation_the_other_kernels_share_their_patience(counting, monkeypatch):
+@pytest.mark.parametrize("share", [0, 0.1])
+def test_after_one_compilation_the_other_kernels_share_their_patience(counting, monkeypatch, share):
+    monkeypatch.setattr(kernels, "_LEAST_SHARE", share)
     monkeypatch.setattr(kernels, "PATIENCE_OF_THE_REST", 1e-9)
     monkeypatch.setattr(kernels, "thread_time", itertools.count(0, 1e-6).__next__)
     kernels._numba()
     first, second, tally = counting(), counting(), np.array([0])
     assert first(tally, 0) == 0 and not first.compiled.signatures
-    assert second(tally, 1) == 1 and second.compiled.signatures
+    assert second(tally, 1) == 1 and bool(second.compiled.signatures) == (not share)
 
 
 def test_compiling_is_left_out_of_the_reported_time(counting):
