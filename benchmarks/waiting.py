@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
 from plain_plate import baseline_seconds
 
@@ -55,18 +55,20 @@ def measure(name, rounds):
         )
         if before:
             cost(before, folder)
-        runs = [
-            (baseline_seconds(), *(cost(command, f"{folder}/{i}") for _ in range(2)))
-            for i in range(rounds)
-        ]
-    baselines, *costs = zip(*runs, strict=True)
-    baseline = median(baselines)
-    print(f"{name}, with a baseline of {baseline:.2f} s")
-    for when, each in zip(("empty caches", "second time"), costs, strict=True):
-        wall, cpu, peak = map(median, zip(*each, strict=True))
+        # A shared machine changes speed within a minute, so each run is between two baselines.
+        baselines, runs = [baseline_seconds()], []
+        for i in range(2 * rounds):
+            wall, cpu, peak = cost(command, f"{folder}/{i // 2}")
+            baselines.append(baseline_seconds())
+            unit = fmean(baselines[-2:])
+            runs.append((wall, wall / unit, cpu, cpu / unit, peak))
+    print(f"{name}, with a baseline of {min(baselines):.2f} to {max(baselines):.2f} s")
+    for when, each in ("empty caches", runs[::2]), ("second time", runs[1::2]):
+        wall, waited, cpu, worked, peak = map(median, zip(*each, strict=True))
         print(
-            f"  {when:12}  wall {wall:5.1f} s = {wall / baseline:5.2f} baselines,"
-            f"  CPU {cpu:5.1f} s = {cpu / baseline:5.2f},  {peak:.0f} MB",
+            f"  {when:12}  wall {wall:5.1f} s = {waited:5.2f} baselines"
+            f" ({', '.join(f'{run[1]:.1f}' for run in each)}),"
+            f"  CPU {cpu:5.1f} s = {worked:5.2f},  {peak:.0f} MB",
             flush=True,
         )
 
