@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from shieldwall.learn import masked
 from shieldwall.learn.descent import deal
 from shieldwall.learn.learner import adjusted_multiplier
-from shieldwall.learn.network import Layer, forward, tanh
+from shieldwall.learn.network import Layer, forward, make_network, normalised_relu, tanh
 from shieldwall.learn.rollout import Metrics
 from shieldwall.learn.scales import Moments
 from shieldwall.learn.settings import resolve_settings
@@ -84,12 +84,13 @@ def test_tanh_and_its_slope():
     np.testing.assert_allclose(slope, 1 - np.tanh(x) ** 2, atol=2e-4)
 
 
+@pytest.mark.parametrize("rows", [2, 20], ids=["few", "many"])
 @pytest.mark.parametrize("copies", [1, 3])
-def test_each_controller_reads_its_own_inputs_and_parameters(copies):
+def test_each_controller_reads_its_own_inputs_and_parameters(copies, rows):
     rng = np.random.default_rng(0)
     first = Layer(rng.normal(size=(copies, 4, 6)), rng.normal(size=(copies, 3 // copies, 6)))
     second = Layer(rng.normal(size=(copies, 6, 2)), rng.normal(size=(copies, 1, 2)))
-    inputs = rng.normal(size=(5, 7, 3, 4))
+    inputs = rng.normal(size=(rows, 7, 3, 4))
     found = np.asarray(jax.jit(full_precision()(forward))((first, second), inputs))
     for controller in range(3):
         own = controller % copies
@@ -98,6 +99,13 @@ def test_each_controller_reads_its_own_inputs_and_parameters(copies):
         )
         expected = hidden @ second.weight[own] + second.bias[own]
         np.testing.assert_allclose(found[:, :, controller], expected, atol=1e-3)
+
+
+def test_a_layer_is_normalised_over_its_units_in_a_batch_of_any_size():
+    network = make_network(jax.random.key(0), 3, False, (4, 6, 2), 1.0)
+    inputs = np.random.default_rng(0).normal(size=(200, 3, 4))
+    run = jax.jit(lambda inputs: full_precision()(forward)(network, inputs, normalised_relu))
+    np.testing.assert_allclose(run(inputs)[:2], run(inputs[:2]), atol=1e-5)
 
 
 def test_minibatches_cover_the_rollout_once():

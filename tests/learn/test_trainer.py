@@ -10,6 +10,8 @@ from probe_game import CRASH, LOCKED, LOOP, OPEN, RISK, State, probe_env
 
 from shieldwall.errors import InputError, ShieldError
 from shieldwall.learn.algorithms import controllers_for
+from shieldwall.learn.program import Weights
+from shieldwall.learn.rollout import blank_step
 from shieldwall.learn.trainer import Trainer
 from shieldwall.play.shield import Shield
 from shieldwall.runtime.layout import Unshielded
@@ -171,3 +173,19 @@ def test_learners_refuse_what_they_cannot_do_safely():
     crowd.game.action_counts = (400, 400)
     with pytest.raises(InputError, match="160,000 joint actions"):
         controllers_for("joint-ppo", crowd)
+
+
+@pytest.mark.parametrize("wide", [False, True])
+@pytest.mark.parametrize("algo", ["iql", "mappo", "joint-ppo"])
+def test_a_blank_step_has_the_form_of_a_real_one(algo, wide):
+    def both():
+        program = Trainer(ENV, algo, 32, SMALL | {"recurrent": True})._program
+        state = program.start(jnp.uint32(0))
+        weights = Weights(state.learner_state.networks, 0.0, state.scales, None)
+        _, rollout = program.play(state.runner, weights, state.key, state.update, 1)
+        real = jax.tree.map(lambda leaf: leaf[0, 0], rollout.steps)
+        return real, blank_step(real.percept)
+
+    with jax.enable_x64(wide):
+        real, blank = jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype), jax.eval_shape(both))
+    assert real == blank

@@ -24,6 +24,8 @@ class Layer(NamedTuple):
 
 Network = tuple[Layer, ...] | OwnNetwork
 
+_SMALL_BATCH = 64
+
 
 def make_network(
     key: Array, controllers: int, shared: bool, sizes: Sequence[int], head_gain: float
@@ -53,16 +55,19 @@ def tanh(x: Array) -> Array:
 tanh.defjvps(lambda tangent, y, x: tangent * (1 - y * y))
 
 
-def normalised_relu(x: Float[Array, "copies units batch"]) -> Array:
-    """Layer normalisation, then ReLU. It keeps Q-learning stable without a target network."""
-    centred = x - x.mean(1, keepdims=True)
-    return jax.nn.relu(centred * jax.lax.rsqrt((centred**2).mean(1, keepdims=True) + 1e-5))
+def normalised_relu(x: Array, units: int) -> Array:
+    """Layer normalisation along the axis `units`, then ReLU.
+
+    It keeps Q-learning stable without a target network.
+    """
+    centred = x - x.mean(units, keepdims=True)
+    return jax.nn.relu(centred * jax.lax.rsqrt((centred**2).mean(units, keepdims=True) + 1e-5))
 
 
 def forward(
     network: Network,
     inputs: Float[Array, "*batch controllers features"],
-    activation: Callable[[Array], Array] = tanh,
+    activation: Callable[[Array, int], Array] = lambda x, units: tanh(x),
 ) -> Float[Array, "*batch controllers outputs"]:
     """Each controller's outputs. `inputs` may have a single row, which all of them read."""
     if isinstance(network, OwnNetwork):
@@ -73,11 +78,13 @@ def forward(
     size, controllers = math.prod(batch), copies * members
     x = jnp.broadcast_to(inputs, (*batch, controllers, features))
     x = x.reshape(size, copies, members, features)
-    # With the batch as the last axis, both passes get the CPU's fastest matrix kernels.
-    x = x.transpose(1, 3, 2, 0).reshape(copies, features, members * size)
-    for depth, layer in enumerate(network):
-        x = jnp.einsum("cio,cib->cob", layer.weight, activation(x) if depth else x)
-        bias = layer.bias.swapaxes(1, 2)
-        x += bias if bias.shape[2] == 1 else jnp.repeat(bias, size, axis=2)
-    x = x.reshape(copies, -1, members, size).transpose(3, 0, 2, 1)
+    x = x.transpose(1, 2, 0, 3).reshape(copies, members * size, features)
+    # With the batch as the last axis, both passes get the CPU's fastest matrix kernels. Those take
+    # long to start, so a small batch, as in acting, has its units last.
+    units, product = (2, "cio,cbi->cbo") if x.shape[1] <= _SMALL_BATCH else (1, "cio,cib->cob")
+    x = x.swapaxes(units, 2)
+    for depth, (weight, bias) in enumerate(network):
+        x = jnp.einsum(product, weight, activation(x, units) if depth else x)
+        x += (bias if bias.shape[1] == 1 else jnp.repeat(bias, size, axis=1)).swapaxes(units, 2)
+    x = x.swapaxes(units, 2).reshape(copies, members, size, x.shape[units]).transpose(2, 0, 1, 3)
     return x.reshape(*batch, controllers, x.shape[-1])

@@ -23,7 +23,9 @@ from shieldwall.learn.rollout import (
     Rollout,
     RunnerState,
     blank_memory,
+    blank_step,
     collect,
+    look,
     move,
     reset_all,
     select,
@@ -91,15 +93,8 @@ class Program(eqx.Module):
         runner_key, network_key, key = jax.random.split(_key(seed, stream=0), 3)
         env, controllers, settings = self.env, self.controllers, self.settings
         runner = start_runner(env, controllers, settings, runner_key)
-
-        def one_step() -> Any:
-            _, rollout = collect(
-                env, controllers, settings, lambda p: (1.0 * p.masks, runner.held), runner, key
-            )
-            return jax.tree.map(lambda leaf: leaf[0, 0], rollout.steps)
-
-        example = jax.eval_shape(one_step)
-        percept = jax.vmap(lambda episode: controllers.look(env, episode))(runner.episodes)
+        percept = jax.vmap(partial(look, env, controllers))(runner.episodes, runner.held)
+        example = blank_step(jax.tree.map(lambda leaf: leaf[0], percept))
         shared = self.settings.share_parameters
         scales = start_scales(example.percept, shared).with_percepts(percept, shared)
         learner_state = learner_for(self.settings).start(network_key, example)

@@ -25,9 +25,8 @@ def make_unit(
         make_network(key, controllers, shared, (inputs, 3 * width), 1.0)
         for key, inputs in zip(jax.random.split(key), (features, width), strict=True)
     )
-    bias = (
-        of_state.bias[:, :1].at[..., width : 2 * width].set(jnp.linspace(0, _LARGEST_BIAS, width))
-    )
+    keeping = jnp.linspace(0, _LARGEST_BIAS, width).astype(jnp.float32)
+    bias = of_state.bias[:, :1].at[..., width : 2 * width].set(keeping)
     return of_input, Layer(of_state.weight, bias)
 
 

@@ -175,6 +175,12 @@ def blank_memory(settings: Settings, *batch: int) -> Held:
     return jnp.zeros((*batch, settings.hidden[0]), jnp.float32) if settings.recurrent else None
 
 
+def blank_step(percept: Percept) -> Steps:
+    """One step with the shapes and types that `collect` gives, without tracing the game's."""
+    choices, numbers, flags = (jnp.zeros(len(percept.masks), kind) for kind in (int, "f4", bool))
+    return Steps(percept, choices, numbers, numbers, flags, flags, *[flags[:1]] * 3)
+
+
 def collect(
     env: ShieldedGame,
     controllers: Controllers,

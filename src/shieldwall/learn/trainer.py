@@ -66,15 +66,17 @@ class Trainer:
         self.central = isinstance(controllers, Centralised)
         self._traced = jax.tree.map(lambda value: jax.device_put(np.float32(value)), self.settings)
         self._program = Program(env, self._traced, controllers)
-        self._packed, self._device = _pack(self._program), None
+        self._packed, self._device, self._moved = _pack(self._program), None, None
 
     def on(self, device: Any) -> "Trainer":
-        """The same, computing on `device` if one is given."""
+        """The same, with its updates on `device` if one is given.
+
+        The start and the evaluation stay where they are: each device would load them anew.
+        """
         if device is None:
             return self
-        moved, (form, arrays) = copy(self), self._packed
-        arrays, moved._traced = jax.device_put(jax.device_get((arrays, self._traced)), device)
-        moved._packed, moved._device = (form, arrays), device
+        moved, fixed = copy(self), jax.device_get((self._packed[1], self._traced))
+        moved._device, moved._moved = device, jax.device_put(fixed, device)
         return moved
 
     def varied(self, settings: Sequence[Settings]) -> "Trainer":
@@ -128,14 +130,14 @@ class Trainer:
         return self._run(state, count)
 
     def _run(self, state: TrainingState, count: int) -> tuple[TrainingState, Metrics]:
-        update, key, runner, scales, learned = jax.device_put(state, self._device)
+        form, (arrays, settings) = self._packed[0], self._moved or (self._packed[1], self._traced)
+        update, key, runner, scales, learned = jax.device_put(self._portable(state), self._device)
         # Updates overwrite the learner's state, so that a replay buffer is not copied at each.
         learned = jax.device_put(learned, may_alias=False)
-        settings, rows = self._traced, []
-        total = jax.device_put(np.int32(self.updates), self._device)
+        total, rows = jax.device_put(np.int32(self.updates), self._device), []
         for _ in range(count):
             weights = Weights(learned.networks, learned.multiplier, scales, None)
-            runner, rollout = _play(*self._packed, settings, total, runner, weights, key, update)
+            runner, rollout = _play(form, arrays, settings, total, runner, weights, key, update)
             learned, scales, update, losses = _learn(
                 settings, total, learned, scales, rollout, key, update
             )
@@ -147,6 +149,10 @@ class Trainer:
         columns = (np.stack(column, update.ndim) for column in zip(*rows, strict=True))
         return TrainingState(update, key, runner, scales, learned), Metrics(*columns)
 
+    def _portable(self, tree: Any) -> Any:
+        """Arrays pass between the default device and that of the updates by way of numpy."""
+        return tree if self._device is None else jax.device_get(tree)
+
     def train(self, seeds: Seeds) -> tuple[Weights, Metrics]:
         """A whole run."""
         state, chunks = self.init(seeds), []
@@ -157,7 +163,8 @@ class Trainer:
         return self.weights(state), joined
 
     def weights(self, state: TrainingState) -> Weights:
-        learned, profile = state.learner_state, _best_profile(state.runner.selector)
+        learned = state.learner_state
+        profile = _best_profile(self._portable(state.runner.selector))
         return Weights(learned.networks, learned.multiplier, state.scales, profile)
 
     def evaluate(
@@ -170,7 +177,8 @@ class Trainer:
         """Fresh episodes of the final policy, in `env` if given, as numpy arrays."""
         require_whole("The number of evaluation episodes", episodes, 1, 2**20)
         packed = self._packed if env is None else _pack(replace(self._program, env=env))
-        evaluation, faults = _evaluate(*packed, episodes, self._traced, weights, _seed_array(seeds))
+        given = self._traced, self._portable(weights), _seed_array(seeds)
+        evaluation, faults = _evaluate(*packed, episodes, *given)
         _require_none(faults)
         return Evaluation(*map(np.asarray, evaluation))
 
