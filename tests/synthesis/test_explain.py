@@ -1,10 +1,12 @@
 from itertools import pairwise
 
+import numpy as np
 import pytest
 from small_games import SmallGame
 
 import shieldwall as sw
 from shieldwall.game.graph_game import GraphGame
+from shieldwall.solve import boxes
 
 
 def test_a_holder_is_told_whose_obligation_it_endangers():
@@ -53,3 +55,16 @@ def test_traces_are_real_and_end_in_the_named_violation(shield):
             )
             explained += 1
     assert explained > 5
+
+
+def test_a_safe_action_that_a_hurried_search_left_out_is_explained(monkeypatch):
+    game = sw.PythonGame(
+        agents={"left": 2, "right": 2},
+        starts=[0],
+        successors=lambda state, actions: [0],
+        labels=lambda state: {"bad": state == 1},
+    )
+    first_actions = np.array([0, 1]), np.array([[[True, False]] * 2]), False
+    monkeypatch.setattr(boxes, "largest_boxes", lambda *given: first_actions)
+    (found,) = sw.explain(game, formula="G !bad", agent="left")
+    assert (found.action, found.obligation) == (1, None) and "cut short" in str(found)

@@ -9,6 +9,7 @@ import numpy as np
 from shieldwall.errors import InputError, NoShieldError, unknown
 from shieldwall.graph.trace import Counterexample, counterexample
 from shieldwall.logic.monitor import REJECT
+from shieldwall.solve.fixpoint import WINNING
 from shieldwall.spec.obligations import compile_formula
 from shieldwall.spec.task import Task
 from shieldwall.synthesis.explicit.masks import sides
@@ -154,9 +155,13 @@ def _explain(
         obligation, labels = broken.formula, broken.labels
         owner = {"local": who, "contract": game.agents[rejecting[0]]}.get(solved.kind)
         what = f"the obligation of {owner}" if owner else "the formula"
-        cause += f"it endangers {what}, {obligation}, which can then be violated"
+        cause += (
+            f"it endangers {what}, {obligation}, which can then be violated "
+            f"by step {len(path) - 1}."
+        )
+    elif region.losing_time(after) != WINNING:
+        cause += f"a state that was never explored can then be reached by step {len(path) - 1}."
     else:
-        cause += "a state that was never explored can then be reached"
-    cause += f" by step {len(path) - 1}."
+        cause += "it is safe, but the search for the largest masks was cut short."
     trace = counterexample(cause, game, solved.graph, path, labels)
     return Explanation(who, action, obligation, owner, trace)

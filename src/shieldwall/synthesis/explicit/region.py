@@ -54,9 +54,12 @@ class Region:
         return self.play_out([(-1, state)], REJECTED, self.product.starts[start])
 
     def play_out(self, path: Path, before: int, node: int) -> tuple[Path, list[int]]:
-        """Continue `path`, whose last step went from `before` to the losing `node`, to its end."""
+        """Continue `path`, whose last step went from `before` to `node`, until it is lost.
+
+        From a winning node it goes no further, and no monitor rejects.
+        """
         product, path = self.product, list(path)
-        while self.losing_time(node) > 0:
+        while 0 < self.losing_time(node) < fixpoint.WINNING:
             worst: dict[int, tuple[int, int, int, int]] = {}
             for joint in np.flatnonzero(product.available[node]).tolist():
                 own = (

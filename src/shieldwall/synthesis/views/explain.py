@@ -7,7 +7,6 @@ import numpy as np
 from shieldwall.errors import InputError, NoShieldError
 from shieldwall.graph.trace import counterexample
 from shieldwall.logic.monitor import REJECT, Monitor
-from shieldwall.solve.fixpoint import WINNING
 from shieldwall.spec.obligations import compile_formula
 from shieldwall.spec.view import View
 from shieldwall.synthesis.explicit.explain import Explanation, Query, asked_actions, with_others
@@ -77,9 +76,8 @@ def _explain(team: Composition, view: View, node: int, side: int, action: int) -
         region = solved.regions[side]
         node = int(solved.own_nodes(region)[node])
     joint, after, state = region.quickest_loss(node, joints)
-    path, rejecting = [(-1, int(region.product.state[node])), (joint, state)], list[int]()
-    if region.losing_time(after) != WINNING:
-        path, rejecting = region.play_out(path, node, after)
+    here = int(region.product.state[node])
+    path, rejecting = region.play_out([(-1, here), (joint, state)], node, after)
     cause = f"{agent} may not play {game.action_names[action] if game.action_names else action}: "
     broken = region.product.monitors[rejecting[0]] if rejecting else None
     owner = None
