@@ -40,7 +40,7 @@ class ShieldError(ShieldwallError, RuntimeError):
 
 
 class AmbiguityWarning(UserWarning):
-    """A formula has a word that could be meant in two ways. The message says which was taken."""
+    """A formula or a file could be meant in two ways. The message says which was taken."""
 
 
 @contextmanager

@@ -217,9 +217,10 @@ def test_a_graph_that_makes_no_sense_is_refused(field, change, message):
     ("formula", "warned"),
     [("!unsafe", True), ("G true & !unsafe", True), ("G !unsafe", False), ("true", False)],
 )
-def test_a_forgotten_always_draws_a_warning(formula, warned):
+def test_a_forgotten_always_draws_a_warning(formula, warned, command):
     certificate = sw.certify("ledge.drn", formula=formula, shield="joint")
     assert any("first state" in warning for warning in certificate.warnings) == warned
+    assert ("first state" in command("risk", "ledge.drn", "--formula", formula)[2]) == warned
 
 
 def test_an_edit_of_the_graph_reaches_later_calls_only(command):

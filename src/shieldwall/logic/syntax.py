@@ -158,7 +158,7 @@ def conjuncts(
 
 @lru_cache(maxsize=4096)
 def about_first_step(text: str, labels: tuple[str, ...]) -> tuple[str, ...]:
-    """The conjuncts that have no temporal operator, and so say nothing of later steps."""
+    """A warning if a conjunct has no temporal operator, and so says nothing of later steps."""
     plain = Op.LABEL, Op.TRUE, Op.FALSE, Op.NOT, Op.AND, Op.OR, Op.XOR, Op.IMPLIES, Op.IFF
 
     def timeless(node: Formula, operands: list[bool]) -> bool:
@@ -166,7 +166,11 @@ def about_first_step(text: str, labels: tuple[str, ...]) -> tuple[str, ...]:
 
     whole = parse(text, labels)
     parts = whole.operands if whole.op is Op.AND else (whole,)
-    return tuple(str(part) for part in parts if part.op is not Op.TRUE and part.fold(timeless))
+    return tuple(
+        f"{excerpt(str(part))} speaks only of an episode's first state. For all, put it in G(...)."
+        for part in parts
+        if part.op is not Op.TRUE and part.fold(timeless)
+    )[:1]
 
 
 def check_arguments(text: object, labels: object, quantities: object) -> None:

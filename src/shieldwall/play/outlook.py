@@ -13,7 +13,7 @@ from shieldwall.graph.shared import graph_of
 from shieldwall.limits import Limits
 from shieldwall.logic.ending import excusable, under
 from shieldwall.logic.monitor import REJECT, Monitor
-from shieldwall.logic.syntax import about_first_step, conjuncts, excerpt
+from shieldwall.logic.syntax import about_first_step, conjuncts
 from shieldwall.play.shield import Shield
 from shieldwall.play.walker import BATCH, DRAWN, Nodes, ViewWalker, Walker, joined
 from shieldwall.runtime.layouts import read_layout
@@ -50,10 +50,7 @@ def certify(task: Task, request: Request, *, optimality: bool = False) -> Certif
             found = certificate._outlook()
         elif certificate._shield is not None:
             found = _of_saved(task, certificate._shield, request)
-    unguarded = tuple(
-        f"{excerpt(part)} speaks only of an episode's first state. For all, put it in G(...)."
-        for part in about_first_step(certificate.formula, task.game.label_names)[:1]
-    )
+    unguarded = about_first_step(certificate.formula, task.game.label_names)
     return replace(
         certificate,
         best_success=found.best_success,

@@ -1,14 +1,16 @@
 """The least or greatest risk in a graph, bounded from both sides."""
 
+import warnings
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from shieldwall.display import Table, Tabular
-from shieldwall.errors import InputError
+from shieldwall.errors import AmbiguityWarning, InputError
 from shieldwall.game.joint_graph import JointGraph
 from shieldwall.graph.given import default_formula, open_graph
 from shieldwall.infer.opponent_model import WORST_CASE, OpponentModel
 from shieldwall.limits import Limits
+from shieldwall.logic.syntax import about_first_step
 from shieldwall.progress import progress
 from shieldwall.solve.risk.bounds import risk_bounds
 from shieldwall.solve.risk.problem import frozen
@@ -103,6 +105,8 @@ def bound_risk(
 ) -> Risk:
     with stopwatch() as seconds, progress("Bounding the risk"):
         objective = objective_of(graph, formula, limits, ending)
+        for doubt in about_first_step(formula, tuple(graph.label_names)):
+            warnings.warn(doubt, AmbiguityWarning, stacklevel=1)
         nodes = product_nodes(graph, objective, limits)
         problem, _, starts, _ = reduce_to_risk(graph, objective, nodes, focal, model, limits)
         # The future of a frontier state may hold anything, so it is unsafe for one bound only.
