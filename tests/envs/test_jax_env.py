@@ -96,6 +96,7 @@ def test_a_failure_outlasts_resets():
         ({"cart": 0, "truck": np.zeros(8, int)}, "jax.vmap"),
         ({"cart": 0, "truck": 0, "bus": None}, "Unknown agent 'bus'"),
         ({"cart": 0, "truck": 1.0}, "one integer"),
+        ({"cart": 0, "truck": "stay"}, "truck got the action 'stay'"),
     ],
 )
 def test_bad_actions_are_explained(actions, message):
@@ -201,7 +202,9 @@ def test_a_reset_state_cannot_pass_for_a_start_by_looking_like_one():
 
 def test_a_reset_state_waits_for_the_end_and_brings_its_profile():
     env, key = sw.jax_env(TASK, profile=["stays", "cart_first"]), jax.random.key(0)
-    (_, state), (seen, wanted) = env.reset(key), env.reset(key, 1)
+    (_, state), (seen, wanted) = env.reset(key), env.reset(key, "cart_first")
+    with pytest.raises(sw.InputError, match="Did you mean 'stays'"):
+        env.reset(key, "stay")
     for time in range(1, 21):
         observations, state, _, dones, _ = env.step(key, state, {"cart": 0, "truck": 0}, wanted)
         assert dones["__all__"] == (time == 20) == state.profile

@@ -49,7 +49,8 @@ class JaxEnv:
         name: The task's.
         agents: The agents' names.
         agent_classes: The agents that have as many actions, and so can share a policy.
-        profiles: The names in a library of profiles, which `reset` and `step` take by index.
+        profiles: The names in a library of profiles, which `reset` and `step` take by name or
+            by index.
     """
 
     def __init__(self, env: ShieldedGame, name: str = "shieldwall") -> None:
@@ -85,7 +86,7 @@ class JaxEnv:
         return known_to_jaxmarl(self._action_spaces[self._known(agent)])
 
     def reset(self, key: Array, profile: Any = 0) -> tuple[ByAgent, EnvState]:
-        seen, state = self._reset(key, profile)
+        seen, state = self._reset(key, self._profile(profile))
         return self._ordered(seen), state
 
     def step(
@@ -112,6 +113,7 @@ class JaxEnv:
         if reset_state is not None:
             start = self._start_of(reset_state := _unwrapped(reset_state), state)
         profile = (reset_state or state).profile if next_profile is None else next_profile
+        profile = self._profile(profile)
         return self._in_order(*self._step(key, state, self._read(actions), profile, start))
 
     def step_env(self, key: Array, state: EnvState, actions: Mapping[str, Any]) -> Step:
@@ -217,6 +219,12 @@ class JaxEnv:
             raise unknown("agent", agent, self.agents)
         return agent
 
+    def _profile(self, given: Any) -> Any:
+        """A name as its index. An index may be traced, so `check` reports one that is too large."""
+        if isinstance(given, str) and given not in self.profiles:
+            raise unknown("profile", given, self.profiles)
+        return self.profiles.index(given) if isinstance(given, str) else given
+
     def _by_agent(self, values: Array) -> ByAgent:
         return {agent: values[i] for agent, i in self._places.items()}
 
@@ -281,7 +289,11 @@ class JaxEnv:
         for agent, i in self._places.items():
             if given.get(agent) is None:
                 raise InputError(f"{agent} got no action. Give 0 for an agent that has finished.")
-            action = jnp.asarray(given[agent])
+            advice = f"Give one integer or {counts[i]} probabilities"
+            try:
+                action = jnp.asarray(given[agent])
+            except (TypeError, ValueError):
+                raise InputError(f"{agent} got the action {given[agent]!r}. {advice}.") from None
             if jnp.issubdtype(action.dtype, jnp.floating) and action.shape == (counts[i],):
                 read[i] = action.astype(jnp.float32)
             # JaxMARL's baselines leave an axis of length one on each action.
@@ -289,8 +301,8 @@ class JaxEnv:
                 read[i] = action.astype(jnp.int32).reshape(())
             else:
                 raise InputError(
-                    f"{agent} got an action of type {action.dtype} and shape {action.shape}. Give "
-                    f"one integer or {counts[i]} probabilities, and batch with jax.vmap."
+                    f"{agent} got an action of type {action.dtype} and shape {action.shape}. "
+                    f"{advice}, and batch with jax.vmap."
                 )
         return read
 
