@@ -158,7 +158,7 @@ def test_threads_train_on_devices_of_their_own_to_the_same_result(tmp_path, monk
 
     def watched(self, state, updates=None):
         state, metrics = advance(self, state, updates)
-        devices.update(state.update.devices())
+        devices.update(state.update.devices() if len(metrics.steps) else ())
         return state, metrics
 
     monkeypatch.setenv("PJRT_NPROC", "1")

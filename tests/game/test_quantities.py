@@ -25,7 +25,8 @@ from quantity_games import (
 from small_runs import SETTINGS
 
 import shieldwall as sw
-from shieldwall.game.circuit.game import GameCircuit
+from shieldwall.game.circuit.game import GameCircuit, SymbolicState
+from shieldwall.game.circuit.symbolic import Symbolic
 from shieldwall.game.identity import game_identity
 from shieldwall.graph.explore import explore
 from shieldwall.graph.file import write_graph
@@ -136,7 +137,8 @@ def test_comparisons_are_exact_in_jax_in_graphs_and_in_circuits(types):
     if "64" not in types:
         circuit = GameCircuit(game)
         for state, truths in zip(graph.states, expected, strict=True):
-            assert list(map(circuit.state(state).label, names)) == truths
+            fixed = SymbolicState(circuit, Symbolic.fresh(circuit.circuit, state, state, np.int32))
+            assert list(map(fixed.label, names)) == truths
     run = jax.jit(jax.vmap(lambda state: game.valuation(state, names)))
     assert run(graph.states.astype(np.int32)).tolist() == expected
 

@@ -18,7 +18,7 @@ from shieldwall.learn.controllers import Percept
 from shieldwall.learn.interface import Learner
 from shieldwall.learn.outside import Outside
 from shieldwall.learn.own_network import OwnNetwork
-from shieldwall.learn.rollout import Steps
+from shieldwall.learn.rollout import Steps, blank_step
 from shieldwall.learn.settings import ALGORITHMS, NO_CODE, PLAIN_NETWORK, Code, resolve_settings
 from shieldwall.play.episode import ShieldedGame
 from shieldwall.tasks.registry import find_object
@@ -29,7 +29,7 @@ Shape = tuple[int, int]
 def load_code(algo: Any, network: Any) -> Code:
     """Each is an object, or a name that the user gave. A name with a colon is imported."""
     learner = None
-    if algo is not None and (not isinstance(algo, str) or is_import(algo)):
+    if algo is not None and (not isinstance(algo, str) or ":" in algo or algo.endswith(".py")):
         learner = _found(algo, "learner", _is_learner)
         if not _is_learner(learner):
             raise InputError(
@@ -45,10 +45,6 @@ def load_code(algo: Any, network: Any) -> Code:
         return Code(learner, found, network.rpartition(":")[2])
     named = found.func if isinstance(found, partial | eqx.Partial) else found
     return Code(learner, found, getattr(named, "__name__", type(named).__name__))
-
-
-def is_import(name: str) -> bool:
-    return ":" in name or name.endswith(".py")
 
 
 def _is_learner(thing: Any) -> bool:
@@ -97,9 +93,9 @@ def own_code(setup: Setup, code: Code, env: ShieldedGame) -> OwnCode | None:
 
 def require_code(folder: RunFolder, code: Code, way_out: str) -> None:
     """Refuses a run of another learner or network, and warns if it cannot tell."""
-    stored, setup = folder.record.code, folder.record.setup.model_dump_json()
-    if stored is None:
+    if (stored := folder.record.code) is None:
         return
+    setup = folder.record.setup.model_dump_json()
     if stored.identity == _identity(setup, code, stored.observations, stored.masks, stored.state):
         return
     if stored.traced_by == tracer():
@@ -121,10 +117,8 @@ def _identity(setup: str, code: Code, seen: Shape, masks: Shape, state: Shape | 
     stored = Setup.model_validate_json(setup)
     settings = resolve_settings(stored.algo, stored.settings, code=code)
     inputs = shaped(seen, jnp.float32), shaped(masks, bool), state and shaped(state, jnp.float32)
-    percept = Percept(*inputs)
-    rule, rows = learner_for(settings), len(percept.masks)
-    kinds = [(rows, jnp.int32), *[(rows, jnp.float32)] * 2, *[(rows, bool)] * 2, *[(1, bool)] * 3]
-    example = Steps(percept, *(shaped((size,), kind) for size, kind in kinds))
+    with jax.enable_x64(False):
+        rule, example = learner_for(settings), jax.eval_shape(blank_step, Percept(*inputs))
 
     def everything(key: Any, steps: Steps, after: Percept, progress: Any) -> Any:
         state = rule.start(key, example)

@@ -22,8 +22,8 @@ from shieldwall.experiments.plan import Plan, plan_of, seed_range, slug
 from shieldwall.experiments.runs import build, seed_folders, with_opponent
 from shieldwall.experiments.schedule import Slot, compiling_ahead, train_all
 from shieldwall.experiments.summary import group_of
-from shieldwall.experiments.tying import named, records_in, tied
-from shieldwall.learn.settings import Training
+from shieldwall.experiments.tying import records_in, tied
+from shieldwall.learn.settings import EDITION, Training
 from shieldwall.progress import progress
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.spec.request import Request
@@ -71,8 +71,8 @@ def compare(
         stem = slug(Path(task.name).name)
         known = records_in(Path("runs"), f"{stem}-*/*/seed-*")
         out, first = (
-            Path("runs", f"{stem}-{named(plan, task, known).fingerprint}")
-            for plan in (plans[-1], plans[-1].in_first_edition())
+            Path("runs", f"{stem}-{tied(plans[-1], task, known, edition).fingerprint}")
+            for edition in (EDITION, 1)
         )
         out = first if first.exists() else out
     figures = [out / "compare.png", out / "compare.svg"]

@@ -26,7 +26,6 @@ from shieldwall.experiments.folder import (
     Record,
     Rules,
     RunFolder,
-    Setup,
     check_failures_file,
     write_files,
     write_stored,
@@ -36,7 +35,7 @@ from shieldwall.experiments.plan import Plan, plan_of, seed_range, slug, source_
 from shieldwall.experiments.runs import build, seed_folders
 from shieldwall.experiments.schedule import Slot, train_together
 from shieldwall.experiments.sweep_file import Cell, read_sweep
-from shieldwall.experiments.tying import named, records_in, tied
+from shieldwall.experiments.tying import records_in, tied
 from shieldwall.experiments.workers import core_count, in_processes, on_cluster
 from shieldwall.learn.compilation import use_one_thread
 from shieldwall.learn.settings import NO_CODE, Code, Training
@@ -120,11 +119,11 @@ def jobs_of(cells: Sequence[Cell], home: Path, out: Path, trusted: Collection[st
             codes[imports] = code = codes.get(imports) or load_code(*imports)
             plan = plan_of(task, cell.request, training, cell.name, code)
             sources = {spec: source_of(spec) for spec in (task.name, *imports) if spec}
-            _require_own_names(specs, imports, plan.setup)
+            _require_own_name(specs, "learners", plan.setup.algo, cell.algo)
+            _require_own_name(specs, "networks", plan.setup.network, cell.network)
             if cell.task not in known:
                 known[cell.task] = records_in(out / slug(cell.task), "*/seed-*")
-            plan = plan.in_first_edition() if cell.defaults == 1 else plan
-            plan = (tied if cell.defaults is None else named)(plan, task, known[cell.task])
+            plan = tied(plan, task, known[cell.task], cell.defaults)
             rules = None if plan.setup.rules is None else rules_of(task, plan.setup)
         # The name leaves out `cell.name`, so that renaming an arm does not run it again.
         name = f"{slug(f'{plan.setup.algo} {replace(plan, name=None).arm}')}-{plan.fingerprint}"
@@ -136,15 +135,10 @@ def jobs_of(cells: Sequence[Cell], home: Path, out: Path, trusted: Collection[st
     return list(jobs.values())
 
 
-def _require_own_names(
-    specs: dict[tuple[str, str], str], imports: tuple[str, str | None], setup: Setup
-) -> None:
+def _require_own_name(specs: dict[Any, str], kind: str, name: str | None, spec: str | None) -> None:
     """Runs know code by its last name only, so two of one name would share their folders."""
-    for key, spec in zip(
-        (("learners", setup.algo), ("networks", setup.network)), imports, strict=True
-    ):
-        if spec and key[1] and specs.setdefault((key[0], key[1]), spec) != spec:
-            raise InputError(f"The sweep has two {key[0]} called {key[1]!r}. Rename one of them.")
+    if name and spec and specs.setdefault((kind, name), spec) != spec:
+        raise InputError(f"The sweep has two {kind} called {name!r}. Rename one of them.")
 
 
 def planned(

@@ -22,17 +22,14 @@ from shieldwall.spec.task import Task
 from shieldwall.tasks.registry import BUILT_IN, open_task
 
 
-def tied(plan: Plan, task: Task, neighbours: Sequence[Record]) -> Plan:
-    """The plan as it goes with the runs in its folder: under their defaults, and `named`."""
-    first = any(record.defaults == 1 for record in neighbours)
-    return named(plan.in_first_edition() if first else plan, task, neighbours)
-
-
-def named(plan: Plan, task: Task, neighbours: Sequence[Record]) -> Plan:
-    """The plan, with the name for its rules under which `neighbours` know them, if they do.
+def tied(plan: Plan, task: Task, neighbours: Sequence[Record], edition: int | None = None) -> Plan:
+    """The plan as it goes with the runs in its folder: under their `edition` of the defaults,
+    unless one is given, and with the name under which they know its rules, if they do.
 
     An upgrade can change a digest. Keeping the old name keeps runs in their folders and reports.
     """
+    if edition == 1 or (edition is None and any(record.defaults == 1 for record in neighbours)):
+        plan = plan.in_first_edition()
     setup = plan.setup
     if _is_built_in(task, setup):
         return plan
