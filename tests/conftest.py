@@ -1,3 +1,4 @@
+import gc
 import gzip
 import json
 import os
@@ -21,6 +22,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # As in the command line: scanning JAX's many lasting objects would take 6% of the time.
+    gc.set_threshold(200_000)
     # Tests must neither read nor fill the user's own cache.
     if "SHIELDWALL_CACHE" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="shieldwall-tests-")
