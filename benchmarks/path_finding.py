@@ -19,11 +19,11 @@ import numpy as np
 
 import shieldwall as sw
 from shieldwall.game.draw import draw_actions
-from shieldwall.learn.compilation import FOR_PLAYING, use_one_thread
+from shieldwall.learn.compilation import use_one_thread
 from shieldwall.runtime.layouts import read_layout
 from shieldwall.runtime.saved import SavedShield
 from shieldwall.tasks.path_finding import task
-from shieldwall.xla import generator, tuned
+from shieldwall.xla import FOR_PLAYING, generator, tuned
 
 MOVES = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1)}
 

@@ -26,6 +26,15 @@ SPAWN_INSTEAD = (
 _GENERATOR = "philox4x32"
 _FORKED_WITHOUT_EXEC = 0x40  # among a Linux process's flags
 
+# Options come and go between versions, so pass these through `tuned`. None affects a GPU.
+# For gradient steps, where the time goes. Vectors are as wide as the processor has them.
+FOR_LEARNING = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_parallel_codegen_split_count": 1}
+# For code with a game in it. XLA's older generator compiles a game's many small operations in half
+# the time. The newer one also computes a whole step again for each entry of a stacked output.
+# From JAX 0.11 there is no choice.
+FOR_PLAYING = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+FOR_RUNNING_ONCE = {**FOR_PLAYING, "xla_backend_optimization_level": 0}
+
 
 @cache
 def _own_device(number: int = 0) -> Any:

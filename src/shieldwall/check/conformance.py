@@ -21,6 +21,7 @@ from shieldwall.logic.monitor import Monitor
 from shieldwall.spec.obligations import compile_formula
 from shieldwall.spec.profile import GLOBAL
 from shieldwall.spec.task import Task
+from shieldwall.xla import FOR_PLAYING, tuned
 
 _EPISODES, _STEPS = 256, 100
 _ROWS, _DRAWS = 16, 16 * _EPISODES
@@ -55,7 +56,9 @@ class _Subject:
         self.step = self._batched(self._step)
 
     def _batched(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        compiled = jax.jit(jax.vmap(lambda seed, *rest: function(jax.random.key(seed), *rest)))
+        compiled = tuned(FOR_PLAYING)(
+            jax.vmap(lambda seed, *rest: function(jax.random.key(seed), *rest))
+        )
         return lambda *rest: jax.device_get(
             compiled(self.random.integers(2**31, size=_EPISODES, dtype=np.int32), *rest)
         )
@@ -76,7 +79,7 @@ class _Subject:
 
     @cached_property
     def play(self) -> list[_Moment]:
-        facts_of = jax.jit(jax.vmap(self._facts, (0, None)))
+        facts_of = tuned(FOR_PLAYING)(jax.vmap(self._facts, (0, None)))
         state, running = self.start(), np.ones(_EPISODES, bool)
         facts = jax.device_get(facts_of(state, np.int32(0)))
         moments = [_Moment(None, None, state, facts)]

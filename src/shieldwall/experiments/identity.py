@@ -17,10 +17,9 @@ from shieldwall.game.dtypes import as_written
 from shieldwall.game.game import flatten
 from shieldwall.game.identity import afresh, digest, game_identity, policy_identity
 from shieldwall.game.quantities import Gauge
-from shieldwall.learn.compilation import FOR_RUNNING_ONCE
 from shieldwall.spec.profile import Profile
 from shieldwall.spec.task import Task
-from shieldwall.xla import full_precision, tuned
+from shieldwall.xla import FOR_RUNNING_ONCE, full_precision, tuned
 
 _EPISODES, _STEPS, _MOST_CHANCES = 16, 32, 4096
 

@@ -19,12 +19,11 @@ from shieldwall.errors import ShieldwallError
 from shieldwall.game.joint_graph import EXPANDED, FRONTIER, TERMINAL, JointGraph, joint_actions
 from shieldwall.game.sampling import in_batches
 from shieldwall.game.watch import watch
-from shieldwall.learn.compilation import FOR_PLAYING
 from shieldwall.limits import Limits
 from shieldwall.logic.monitor import REJECT
 from shieldwall.play.episode import Episode, Opponents, ShieldedGame, require_sound
 from shieldwall.solve.product import spans
-from shieldwall.xla import full_precision, tuned
+from shieldwall.xla import FOR_PLAYING, full_precision, tuned
 
 _NODE_BLOCK, _EDGE_BLOCK = 512, 8192
 PAST_FRONTIER = "episodes go on past a violation, where the graph of this endless game stops"

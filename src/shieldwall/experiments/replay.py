@@ -11,6 +11,7 @@ from shieldwall.experiments.experiment import TrainedRun
 from shieldwall.game.draw import draw_actions
 from shieldwall.logic.monitor import REJECT
 from shieldwall.play.episode import Episode, ShieldedGame, require_sound
+from shieldwall.xla import FOR_RUNNING_ONCE, tuned
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def play(run: TrainedRun, seed: int, steps: int) -> list[Frame]:
     trainer, env = run.experiment.trainer, run.experiment.shielded.env
 
     # The shield's tables and the weights are arguments, so that they are not compiled in.
-    @jax.jit
+    @tuned(FOR_RUNNING_ONCE)
     def step(env: ShieldedGame, weights: Any, episode: Episode, held: Any, key: Any) -> Any:
         choice_key, step_key = jax.random.split(jax.random.fold_in(key, episode.time))
         policy, held = trainer.act(weights, *trainer.inputs(episode, env), held)
@@ -55,7 +56,7 @@ def play(run: TrainedRun, seed: int, steps: int) -> list[Frame]:
         )
 
     start_key, key = jax.random.split(jax.random.key(seed))
-    episode = jax.jit(ShieldedGame.reset)(env, start_key, run.weights.profile)
+    episode = tuned(FOR_RUNNING_ONCE)(ShieldedGame.reset)(env, start_key, run.weights.profile)
     require_sound(env.failed(episode), episode.violated)
     frames: list[Frame] = []
     held, earned, over = trainer.blank_memory, 0.0, bool(env.game.terminal(episode.state))

@@ -12,6 +12,7 @@ from shieldwall.errors import InputError, users_code
 from shieldwall.game.dtypes import BAD_STEP, is_ours, start_weights
 from shieldwall.game.game import Game, flatten, whole_fields
 from shieldwall.timing import compiling
+from shieldwall.xla import FOR_PLAYING, supported
 
 # Each round, this share of walkers goes back to a start.
 _RESTARTED = 1 / 256
@@ -63,7 +64,7 @@ class Sampler:
         states = np.zeros((batch, len(game.field_bounds[0])), np.int32)
         with compiling(), users_code("Tracing the game's rules"):
             lowered = jax.jit(self._every).lower(np.uint32(0), states, self._idle, True)
-            self._run: Callable[..., Any] = lowered.compile()
+            self._run: Callable[..., Any] = lowered.compile(supported(FOR_PLAYING))
 
     def starts(self) -> Facts:
         def read(states: np.ndarray) -> Any:

@@ -14,7 +14,6 @@ from jaxtyping import Array
 
 from shieldwall.errors import InputError, ShieldError, require_whole
 from shieldwall.learn.algorithms import controllers_for, learner_for
-from shieldwall.learn.compilation import FOR_LEARNING, FOR_PLAYING, FOR_RUNNING_ONCE
 from shieldwall.learn.controllers import Centralised, Memory, Percept
 from shieldwall.learn.memory import require_room
 from shieldwall.learn.program import Evaluation, Program, TrainingState, Weights, learn
@@ -23,7 +22,7 @@ from shieldwall.learn.settings import NO_CODE, Code, Settings, resolve_settings
 from shieldwall.play.episode import Episode, ShieldedGame, require_sound
 from shieldwall.play.selector import best
 from shieldwall.timing import compiling
-from shieldwall.xla import full_precision, tuned
+from shieldwall.xla import FOR_LEARNING, FOR_PLAYING, FOR_RUNNING_ONCE, full_precision, tuned
 
 Seeds = int | Sequence[int]
 

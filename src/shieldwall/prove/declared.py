@@ -10,6 +10,7 @@ from shieldwall.errors import InputError, LimitError, users_code
 from shieldwall.game.game import Game, flatten
 from shieldwall.game.sampling import start_states
 from shieldwall.timing import compiling
+from shieldwall.xla import FOR_PLAYING, tuned
 
 _EPISODES, _STEPS = 512, 32
 # With a long list of outcomes, fewer episodes keep the comparisons of one step to about this many.
@@ -40,7 +41,7 @@ def _check_starts(game: Any, seeds: Any) -> None:
         return rows, jax.vmap(lambda row: game.possible_start(game.unflatten(row)))(rows)
 
     listed, (low, high) = start_states(game), game.field_bounds
-    rows, possible = jax.device_get(jax.jit(judged)(seeds, listed))
+    rows, possible = jax.device_get(tuned(FOR_PLAYING)(judged)(seeds, listed))
     for row in rows[((rows < low) | (rows > high)).any(axis=1)][:1]:
         raise InputError(f"The game's sample_start drew {row.tolist()}, outside its bounds.")
     if possible is None:
@@ -109,7 +110,7 @@ def _check_chance(game: Any, bounds: Any, seeds: Any) -> None:
         start = flatten(game.sample_start(starting)), jnp.zeros((), bool)
         return jax.lax.scan(advance, start, jax.random.split(key, _STEPS))[1]
 
-    declared, states, chances = jax.jit(jax.vmap(episode))(seeds)
+    declared, states, chances = tuned(FOR_PLAYING)(jax.vmap(episode))(seeds)
     for episode_number, time in np.argwhere(~np.asarray(declared))[:1]:
         at = episode_number, time
         chance = jax.tree.map(lambda leaf, at=at: leaf[at].tolist(), chances)

@@ -16,6 +16,7 @@ from shieldwall.game.sampling import Sampler, draw_persistent, regrouped
 from shieldwall.prove.system import Claim, Role, System, Trace, bounds_of, open_bits
 from shieldwall.runtime.invariant import bits
 from shieldwall.timing import compiling
+from shieldwall.xla import FOR_PLAYING, tuned
 
 _WALKERS = 128
 # Each round, this share of the walkers joins one in a rarely seen state.
@@ -98,7 +99,9 @@ class Runs:
         if system.state.described_start is not None:
             keys = jax.random.split(jax.random.key(0), _DRAWS)
             with compiling(), users_code("Drawing start states"):
-                drawn = jax.jit(jax.vmap(lambda key: flatten(game.sample_start(key))))(keys)
+                drawn = tuned(FOR_PLAYING)(jax.vmap(lambda key: flatten(game.sample_start(key))))(
+                    keys
+                )
             rows = np.unique(np.vstack([rows, drawn]), axis=0)
         return system.with_memory(rows)
 
@@ -208,7 +211,7 @@ class Runs:
             results = jax.vmap(lambda chance: flatten(game.step(state, actions, chance)[0]))
             return results(game.chances()), game.chance_weights(state, actions)
 
-        return jax.jit(outcomes)
+        return tuned(FOR_PLAYING)(outcomes)
 
 
 def refutes(claim: Claim) -> bool:

@@ -14,6 +14,7 @@ from shieldwall.infer.opponent_model import WORST_CASE, OpponentModel, true_poli
 from shieldwall.spec.roles import Roles
 from shieldwall.spec.task import Task
 from shieldwall.timing import compiling
+from shieldwall.xla import FOR_PLAYING, supported
 
 _BLOCK = 4096
 
@@ -32,7 +33,7 @@ def model_of(
 
     size, states = min(graph.state_count, _BLOCK), graph.states.astype(np.int32)
     with compiling():
-        compiled = jax.jit(jax.vmap(weights)).lower(states[:size]).compile()
+        compiled = jax.jit(jax.vmap(weights)).lower(states[:size]).compile(supported(FOR_PLAYING))
     table = in_batches(compiled, size, states)
     bad = (table < 0).any(axis=(1, 2)) | (table.sum(axis=2, dtype=np.int64) >= 2**31).any(axis=1)
     if bad.any():
