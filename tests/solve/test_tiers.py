@@ -60,8 +60,8 @@ def test_both_tiers_give_the_same_bits(monkeypatch):
                 rows, _, row, _, _ = solved.reachable
                 goal = game.rng.random(len(rows.row_start) - 1) < 0.3
                 first = graph.edge_start[solved.product.base_row[row]]
-                reach.best_chances(rows, first, graph.probability, goal, 9)
-                reach.distances(rows, np.ones(len(row), bool), goal)
+                steps = reach.distances(rows, np.ones(len(row), bool), goal)
+                reach.best_chances(rows, first, graph.probability, steps, 9)
     sw.certify(depot(2), views=False)
     modules = interning, boxes, fixpoint, induction, product, reach, returns
     found = (each for module in modules for each in vars(module).values())

@@ -124,9 +124,9 @@ def _search(
 def members(boxes: np.ndarray, action_counts: tuple[int, ...]) -> np.ndarray:
     """bool [boxes, joint actions]: the joint actions inside each box."""
     inside = np.ones((len(boxes), 1), bool)
-    for agent, count in enumerate(action_counts):
-        inside = inside[:, :, None] & boxes[:, None, agent, :count]
-        inside = inside.reshape(len(boxes), inside.shape[1] * count)
+    for agent, count in reversed(list(enumerate(action_counts))):  # numpy likes long last axes
+        inside = boxes[:, agent, :count, None] & inside[:, None, :]
+        inside = inside.reshape(len(boxes), count * inside.shape[2])
     return inside
 
 

@@ -77,17 +77,25 @@ def safe_actions(
 ) -> np.ndarray:
     """bool [nodes, joint actions]: at winning nodes, those whose successors are all winning."""
     row_start, edge_start, target = rows
-    safe = np.empty((len(state), choice.shape[1]), np.bool_)
+    safe = np.zeros((len(state), choice.shape[1]), np.bool_)
+    widest = 0
+    for node in range(len(state)):
+        count = row_start[node + 1] - row_start[node]
+        widest = count if count > widest else widest
+    # Many joint actions share a row, so a node's rows are judged first. Entry 0 is for no row.
+    stays = np.zeros(widest + 1, np.bool_)
     for node in range(len(state)):
         checkpoint()
-        first, own, inside = row_start[node], state[node], winning[node]
+        if not winning[node]:
+            continue
+        first, own = row_start[node], state[node]
+        for row in range(first, row_start[node + 1]):
+            fine = True
+            for edge in range(edge_start[row], edge_start[row + 1]):
+                fine &= target[edge] >= 0 and winning[target[edge]]
+            stays[row - first + 1] = fine
         for joint in range(choice.shape[1]):
-            taken = choice[own, joint]
-            fine = inside and taken >= 0
-            if fine:
-                for edge in range(edge_start[first + taken], edge_start[first + taken + 1]):
-                    fine &= target[edge] >= 0 and winning[target[edge]]
-            safe[node, joint] = fine
+            safe[node, joint] = stays[choice[own, joint] + 1]
     return safe
 
 

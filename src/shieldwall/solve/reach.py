@@ -48,20 +48,26 @@ def distances(rows: Rows, allowed: np.ndarray, goal: np.ndarray) -> np.ndarray:
 
 @kernel(tiered=True)
 def best_chances(
-    rows: Rows, first_edge: np.ndarray, probability: np.ndarray, goal: np.ndarray, horizon: int
+    rows: Rows, first_edge: np.ndarray, probability: np.ndarray, steps: np.ndarray, horizon: int
 ) -> np.ndarray:
-    """float64 [nodes]: the best chance of being at a `goal` node after `horizon` steps.
+    """float64 [nodes]: the best chance of being at a goal after `horizon` steps.
 
-    Play stays at a node without rows. A row's probabilities begin at its `first_edge`.
+    `steps` are the `distances` to the goals. Play stays at a node without rows. A row's
+    probabilities begin at its `first_edge`.
     """
     row_start, edge_start, target = rows
-    value, fresh = np.empty(len(goal)), np.empty(len(goal))
-    for node in range(len(goal)):
-        value[node] = 1.0 if goal[node] else 0.0
+    value, fresh = np.empty(len(steps)), np.empty(len(steps))
+    rising = True  # if play ends at every goal, more steps can only help
+    for node in range(len(steps)):
+        value[node] = 1.0 if steps[node] == 0 else 0.0
+        rising &= steps[node] > 0 or row_start[node] == row_start[node + 1]
     for done in range(horizon):
         checkpoint()
         change = 0.0
-        for node in range(len(goal)):
+        for node in range(len(steps)):
+            if steps[node] > done + 1 or (rising and value[node] == 1.0):
+                fresh[node] = value[node]
+                continue
             best = 0.0 if row_start[node] < row_start[node + 1] else value[node]
             for row in range(row_start[node], row_start[node + 1]):
                 chance, shift = 0.0, first_edge[row] - edge_start[row]

@@ -61,7 +61,7 @@ def _sweep_lumped(
 @kernel(tiered=True)
 def _choices(rows: Rows, payoffs: Payoffs, allowed: np.ndarray) -> Choices:
     """Each node as a chooser and a place."""
-    row_start, edge_start, target = rows
+    (row_start, edge_start, target), (graph_row, graph_edges, chances, rewards) = rows, payoffs
     count = len(row_start) - 1
     entry, entered, floor = np.empty(count), np.empty(count, np.uint32), np.empty(count)
     place = np.empty(count, np.uint32)
@@ -77,15 +77,15 @@ def _choices(rows: Rows, payoffs: Payoffs, allowed: np.ndarray) -> Choices:
             if not allowed[row]:
                 continue
             floor[node] = -np.inf
-            below, first = payoffs.graph_row[row], edge_start[row]
-            size, reward, into = edge_start[row + 1] - first, payoffs.reward[below], target[first]
+            below, first = graph_row[row], edge_start[row]
+            size, reward, into = edge_start[row + 1] - first, rewards[below], target[first]
             if size == 1 and (not entered[into] or entry[into] == reward):
                 entered[into], entry[into], plain[plains] = 1, reward, into
                 plains += 1
                 continue
             for i in range(size):
                 mixed_target[edges] = target[first + i]
-                mixed_chance[edges] = payoffs.probability[payoffs.edge_start[below] + i]
+                mixed_chance[edges] = chances[graph_edges[below] + i]
                 edges += 1
             mixed_node[mixed], mixed_reward[mixed], mixed_start[mixed + 1] = node, reward, edges
             mixed += 1

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, takewhile
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,7 @@ class Plays:
             values = self.steps <= graph.max_steps
         else:
             first = graph.edge_start[graph_row]
-            values = best_chances(rows, first, graph.probability, self.success, graph.max_steps)
+            values = best_chances(rows, first, graph.probability, self.steps, graph.max_steps)
         return float(np.average(values[starts], weights=graph.start_weights))
 
     def undone(self, best: float | None, dead: np.ndarray) -> tuple[str, ...]:
@@ -158,12 +159,17 @@ def shown(game: Game[Any], path: np.ndarray) -> str:
     """The end of a sentence, with the flattened states of a path as the example."""
     steps, half = len(path) - 1, _SHOWN_STEPS // 2
     kept = (path if steps <= _SHOWN_STEPS else np.r_[path[:half], path[-half:]]).astype(np.int32)
-    names = pictures = [game.draw_text(game.unflatten(state)) for state in kept]
-    below = ""
-    if any("\n" in picture or len(picture) > _SHORT_PICTURE for picture in pictures):
+    pictures = (game.draw_text(game.unflatten(state)) for state in kept[::-1])
+    last, below = next(pictures), ""
+    names = list(takewhile(_is_short, chain([last], pictures)))[::-1]
+    if len(names) < len(kept):
         names = [",".join(map(str, state)) for state in kept.tolist()]
-        below = "".join(f"\n    {line}" for line in pictures[-1].splitlines())
+        below = "".join(f"\n    {line}" for line in last.splitlines())
     if steps > _SHOWN_STEPS:
         names.insert(half, "...")
     when = f"after {steps:,} step{'s' * (steps > 1)}" if steps else "in a start state"
     return f", as here {when}: {' -> '.join(names)}{below}"
+
+
+def _is_short(picture: str) -> bool:
+    return "\n" not in picture and len(picture) <= _SHORT_PICTURE
