@@ -38,10 +38,11 @@ FOR_RUNNING_ONCE = {**FOR_PLAYING, "xla_backend_optimization_level": 0}
 
 @cache
 def _own_device(number: int = 0) -> Any:
+    """Number 0 is `cpu()`, and the others are lanes."""
     try:
         from jaxlib.xla_client import make_cpu_client
 
-        client: Any = make_cpu_client(asynchronous=False)
+        client: Any = make_cpu_client(asynchronous=number > 0)
         return client.devices()[0]
     except (ImportError, AttributeError, TypeError):
         return jax.devices("cpu")[0]

@@ -133,15 +133,21 @@ class Trainer:
         update, key, runner, scales, learned = jax.device_put(self._portable(state), self._device)
         # Updates overwrite the learner's state, so that a replay buffer is not copied at each.
         learned = jax.device_put(learned, may_alias=False)
-        total, rows = jax.device_put(np.int32(self.updates), self._device), []
+        total, rows, faults = jax.device_put(np.int32(self.updates), self._device), [], []
         for _ in range(count):
             weights = Weights(learned.networks, learned.multiplier, scales, None)
             runner, rollout = _play(form, arrays, settings, total, runner, weights, key, update)
             learned, scales, update, losses = _learn(
                 settings, total, learned, scales, rollout, key, update
             )
-            _require_none(rollout.faults)
             rows.append(rollout.metrics._replace(**losses._asdict()))
+            faults.append(rollout.faults)
+            # One run's updates queue up, and go on while another thread holds the interpreter's
+            # lock. A batch's rollouts are too large for that.
+            if update.ndim:
+                _require_none(faults.pop())
+        for each in faults:
+            _require_none(each)
         # A batch's weights are too many to fetch from an accelerator.
         if not (_finite_there(learned.networks) if update.ndim else _finite(learned.networks, np)):
             raise _diverged("the weights are no longer finite")
