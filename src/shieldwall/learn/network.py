@@ -76,15 +76,19 @@ def forward(
     *batch, rows, features = inputs.shape
     members = max(members, rows // copies)
     size, controllers = math.prod(batch), copies * members
-    x = jnp.broadcast_to(inputs, (*batch, controllers, features))
-    x = x.reshape(size, copies, members, features)
-    x = x.transpose(1, 2, 0, 3).reshape(copies, members * size, features)
     # With the batch as the last axis, both passes get the CPU's fastest matrix kernels. Those take
     # long to start, so a small batch, as in acting, has its units last.
-    units, product = (2, "cio,cbi->cbo") if x.shape[1] <= _SMALL_BATCH else (1, "cio,cib->cob")
-    x = x.swapaxes(units, 2)
+    if members * size <= _SMALL_BATCH:
+        order, units, product = (1, 2, 0, 3), 2, "cio,cbi->cbo"
+    else:
+        order, units, product = (1, 3, 2, 0), 1, "cio,cib->cob"
+    # One transposition each way: with two, a gradient step takes a sixth longer.
+    x = jnp.broadcast_to(inputs, (*batch, controllers, features))
+    x = x.reshape(size, copies, members, features).transpose(order)
+    x = jax.lax.collapse(x, order.index(2), order.index(0) + 1)
     for depth, (weight, bias) in enumerate(network):
         x = jnp.einsum(product, weight, activation(x, units) if depth else x)
         x += (bias if bias.shape[1] == 1 else jnp.repeat(bias, size, axis=1)).swapaxes(units, 2)
-    x = x.swapaxes(units, 2).reshape(copies, members, size, x.shape[units]).transpose(2, 0, 1, 3)
+    shape = size, copies, members, x.shape[units]
+    x = x.reshape([shape[axis] for axis in order]).transpose([*map(order.index, range(4))])
     return x.reshape(*batch, controllers, x.shape[-1])
