@@ -11,7 +11,7 @@ import numpy as np
 
 from shieldwall.errors import InputError
 from shieldwall.kernels import checkpoint, kernel
-from shieldwall.solve.risk.problem import EPSILON, Floats, Indices, RiskProblem
+from shieldwall.solve.risk.problem import EPSILON, Flags, Floats, Indices, RiskProblem
 from shieldwall.timing import now
 
 UP, DOWN = 1.0, -1.0
@@ -40,20 +40,24 @@ def action_bounds(problem: RiskProblem, values: Floats, side: float) -> Floats:
     return risks
 
 
-def step(problem: RiskProblem, values: Floats, side: float, maximal: bool) -> Floats:
-    """BV for every state, rounded towards `side`."""
+def step(
+    problem: RiskProblem, values: Floats, side: float, maximal: bool, among: Flags | bool = True
+) -> Floats:
+    """BV, rounded towards `side`, for the states `among`. The others get 1."""
     result = np.ones(problem.states)
-    states = np.flatnonzero(~problem.unsafe)
+    states = np.flatnonzero(~problem.unsafe & among)
     _visit(problem, states, values, side, maximal, np.empty(0), result, _REPLACE)
     return result
 
 
-def is_inductive(problem: RiskProblem, upper: Floats, *, maximal: bool = False) -> bool:
-    """Whether BV <= V, which proves that V is at least the risk of ever being unsafe."""
+def is_inductive(
+    problem: RiskProblem, upper: Floats, *, maximal: bool = False, among: Flags | bool = True
+) -> bool:
+    """Whether BV <= V. In all states, that proves that V bounds the risk of ever being unsafe."""
     upper = np.array(upper, np.float64)
     if upper.shape != (problem.states,) or not ((upper >= 0) & (upper <= 1)).all():
         return False
-    return bool((step(problem, upper, UP, maximal) <= upper).all())
+    return bool((step(problem, upper, UP, maximal, among) <= upper).all(where=among))
 
 
 def make_inductive(

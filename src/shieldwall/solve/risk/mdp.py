@@ -57,10 +57,12 @@ def _narrow(
         if widest <= gap:
             return
         # The work that sweeps still need, if the gaps keep closing at this rate.
+        thinning = math.log(entries / max(len(quotient.successor), 1)) / batch
         entries, rate = len(quotient.successor), math.log(open_before / still_open) / batch
         distance = math.log(still_open / len(quotient.active) / max(gap / 2, EPSILON) + 1)
         ahead, open_before = distance / rate * entries if rate > 0 else math.inf, still_open
         slow = ahead > _SWEEPS_PER_POLICY_ITERATION * entries + _WORK_PER_POLICY_ITERATION
+        slow &= thinning * _SWEEPS_PER_POLICY_ITERATION < 1  # else sweeps get cheap soon enough
         if not moved or (slow and sweeps >= next_policy):
             allowance = min(ahead, _STAKE * (work + _WORK_PER_CALL)) if moved else math.inf
             _jump(
@@ -81,7 +83,10 @@ def _jump(
     if inductive_on is not None:
         proposed = bounds[:, UPPER].copy()
         proposed[active] = upper
-        if is_inductive(inductive_on, proposed[quotient.node], maximal=iteration.sense > 0):
+        # The others only gain by it, and `solve_mdp` checks every state in the end.
+        lowered = (proposed < bounds[:, UPPER])[quotient.node]
+        maximal = iteration.sense > 0
+        if is_inductive(inductive_on, proposed[quotient.node], maximal=maximal, among=lowered):
             bounds[:, UPPER] = proposed
         return
     bounds[active, UPPER] = upper
