@@ -11,8 +11,6 @@ from shieldwall.logic.comparison import require_comparison
 from shieldwall.logic.ending import ENDED
 from shieldwall.runtime.actions import joint_actions as joint_actions
 from shieldwall.runtime.actions import joint_count as joint_count
-from shieldwall.runtime.actions import own_masks
-from shieldwall.solve.distinct import distinct_rows
 
 # The kinds of state. A frontier state's successors are not known: it is never safe.
 EXPANDED, TERMINAL, FRONTIER = 0, 1, 2
@@ -109,12 +107,6 @@ class JointGraph:
         weighted *= self.probability
         weighted /= len(self.agents)
         return np.add.reduceat(weighted, self.edge_start[:-1]) if len(weighted) else weighted
-
-    @cached_property
-    def offered_counts(self) -> np.ndarray:
-        """[states, agents]: how many actions each agent has to choose from."""
-        patterns, number = distinct_rows(self.choice >= 0)
-        return own_masks(patterns, self.action_counts).sum(axis=2, dtype=np.int32)[number]
 
     def valuation(self, names: Sequence[str]) -> np.ndarray:
         """bool [states, len(names)], for labels and comparisons."""

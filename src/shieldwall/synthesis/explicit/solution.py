@@ -182,8 +182,8 @@ class Synthesis:
         live = np.all(np.any(self.masks, axis=2), axis=1)
         if not live.any():
             return 1.0
-        offered = self.graph.offered_counts[self.product.state[live]]
-        return float((self.masks[live].sum(axis=2) / offered).mean())
+        offered = sides(self.product.available[live], self.graph.action_counts)
+        return float((self.masks[live].sum(axis=2) / offered.sum(axis=2)).mean())
 
     def table(self) -> MaskTable:
         """The certified shield, on the nodes that it can reach: the check covers no others."""
