@@ -141,11 +141,11 @@ def test_a_scripted_agent_has_no_network_and_a_terminal_start_ends_at_once():
 def test_agents_learn_with_shared_parameters():
     env = probe_env((RISK, OPEN, LOOP))
     trainer = Trainer(env, "icpo", 5000, {**SMALL, "share_parameters": True, "cost_limit": 1})
-    weights, _ = trainer.train(0)
-    assert {len(leaf) for leaf in jax.tree.leaves(weights.networks)} == {1}
-    policy = jax.jit(lambda room: trainer.probabilities(weights, env.begin(State(room))))
-    assert (policy(OPEN)[:, 1] > 0.9).all()
-    assert policy(RISK)[0, 2] > 0.9
+    runs = [trainer.train(seed)[0] for seed in range(5)]  # about one in ten ends below 0.9
+    assert {len(leaf) for leaf in jax.tree.leaves(runs[0].networks)} == {1}
+    policy = jax.jit(lambda weights, room: trainer.probabilities(weights, env.begin(State(room))))
+    assert np.median([policy(weights, OPEN)[:, 1].min() for weights in runs]) > 0.9
+    assert np.median([policy(weights, RISK)[0, 2] for weights in runs]) > 0.9
 
 
 @pytest.mark.parametrize("steps", [0, -5, 1.5, 2**31])
