@@ -110,8 +110,9 @@ def test_a_faulty_shield_stops_training_and_evaluation(trainer, field, message):
     rooms = {"fails_in": -1, "blocks": -1, field: LOCKED}
     layout = replace(ENV.shield.layout, **{k: np.array(v, np.int32) for k, v in rooms.items()})
     env = replace(ENV, shield=Shield(ENV.game, layout))
-    with pytest.raises(ShieldError, match=message):
-        like(trainer, env).train(0)
+    for seeds in 0, [0, 1]:
+        with pytest.raises(ShieldError, match=message):
+            like(trainer, env).train(seeds)
     with pytest.raises(ShieldError, match=message):
         trainer.evaluate(trainer.train(0)[0], 0, env=env)
 
