@@ -25,7 +25,7 @@ def holds(invariant, *states):
 
 def test_a_proof_is_repeated_from_its_invariant_and_only_where_it_holds():
     proof = prove(Tank(), DRY)
-    stored = Invariant.from_arrays(proof.invariant.to_arrays("x"), "x")
+    stored = Invariant.from_arrays(proof.invariant.to_arrays())
     assert holds(stored, [3, 77], [4, 77], [3, -1]) == [True, False, False]
     assert recheck(Tank(), DRY, stored).proved
     assert not recheck(Tank(weak=123_456_789), DRY, stored).proved

@@ -221,9 +221,11 @@ class JaxEnv:
 
     def _profile(self, given: Any) -> Any:
         """A name as its index. An index may be traced, so `check` reports one that is too large."""
-        if isinstance(given, str) and given not in self.profiles:
+        if not isinstance(given, str):
+            return given
+        if given not in self.profiles:
             raise unknown("profile", given, self.profiles)
-        return self.profiles.index(given) if isinstance(given, str) else given
+        return self.profiles.index(given)
 
     def _by_agent(self, values: Array) -> ByAgent:
         return {agent: values[i] for agent, i in self._places.items()}

@@ -23,14 +23,16 @@ def declares(game: Game[Any], rule: str) -> bool:
         graph, _, success = game.listing()
         ends = graph.kind == TERMINAL
         return bool((ends if rule == "terminal" else success != ends).any())
-    if rule == "success" or not game.overrides_rule(rule):
-        return game.overrides_rule(rule)
-    if "_can_end" not in vars(game):  # tracing takes longer than a further certificate
-        vars(game)["_can_end"] = _can_end(game)
-    return bool(vars(game)["_can_end"])
+    return game.overrides_rule(rule) and (rule == "success" or _can_end(game))
 
 
 def _can_end(game: Game[Any]) -> bool:
+    if "_can_end" not in vars(game):  # tracing takes longer than a further certificate
+        vars(game)["_can_end"] = _traced_end(game)
+    return bool(vars(game)["_can_end"])
+
+
+def _traced_end(game: Game[Any]) -> bool:
     """Whether `terminal` reads the state. A parameter of a game may make it a constant."""
     vector = jax.ShapeDtypeStruct(game.field_bounds[0].shape, np.int32)
     with compiling(), users_code("Tracing the game's terminal"):

@@ -98,10 +98,9 @@ class Runs:
         rows = system.rules.listed_starts
         if system.state.described_start is not None:
             keys = jax.random.split(jax.random.key(0), _DRAWS)
+            draw = tuned(FOR_PLAYING)(jax.vmap(lambda key: flatten(game.sample_start(key))))
             with compiling(), users_code("Drawing start states"):
-                drawn = tuned(FOR_PLAYING)(jax.vmap(lambda key: flatten(game.sample_start(key))))(
-                    keys
-                )
+                drawn = draw(keys)
             rows = np.unique(np.vstack([rows, drawn]), axis=0)
         return system.with_memory(rows)
 

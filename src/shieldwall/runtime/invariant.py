@@ -23,14 +23,14 @@ class Invariant(NamedTuple):
     high: np.ndarray
     lemmas: Netlist
 
-    def to_arrays(self, prefix: str = INVARIANT) -> dict[str, np.ndarray]:
-        bounds = {prefix + "low": self.low, prefix + "high": self.high}
-        return bounds | self.lemmas.to_arrays(prefix)
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        bounds = {INVARIANT + "low": self.low, INVARIANT + "high": self.high}
+        return bounds | self.lemmas.to_arrays(INVARIANT)
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str = INVARIANT) -> "Invariant":
-        low, high = arrays[prefix + "low"], arrays[prefix + "high"]
-        lemmas = Netlist.from_arrays(arrays, prefix)
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Invariant":
+        low, high = arrays[INVARIANT + "low"], arrays[INVARIANT + "high"]
+        lemmas = Netlist.from_arrays(arrays, INVARIANT)
         if (
             not low.dtype == high.dtype == np.int64
             or not low.shape == high.shape == (low.size,)

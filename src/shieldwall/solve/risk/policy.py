@@ -23,6 +23,8 @@ from shieldwall.timing import now
 _USUAL_ITERATIONS, _FEWEST_PASSES, _MOST_PASSES, _MAX_REFINEMENTS = 8, 4, 32, 16
 # Work is counted in entries read by a sweep: for a step of elimination, and for all the rest.
 _STEP_WORK, _SWEEPS_PER_ITERATION = 4, 8
+# The passes between two solves may take this share of the work of factorising.
+_SHARE_FOR_PASSES = 1 / 32
 # With the fewest digits, factors in floats are still good enough to refine the values with.
 _REFINED_DIGITS, _FIRST_DIGITS, _MAX_DIGITS, _SPARE_DIGITS = 28, 76, 10_000, 14
 # What a decimal costs in units of work, and how many a second can be counted on.
@@ -148,7 +150,7 @@ class PolicyIteration:
             # Sweeps between the solves carry a gain much further than one step. The dearer a
             # solve is, the more of them pay.
             assert self.factors is not None
-            passes = int(cost * self.factors.work / (_MOST_PASSES * len(rows[1])))
+            passes = int(_SHARE_FOR_PASSES * cost * self.factors.work / len(rows[1]))
             policy, ahead = policy.copy(), values.copy()
             for turn in range(min(max(passes, _FEWEST_PASSES), _MOST_PASSES)):
                 self._drift(ahead, policy, self.sense, _SWITCH, backwards=turn % 2 == 0)
